@@ -15,12 +15,65 @@ _SAMPLE_LOCK = threading.RLock()  # a user's `sample` may seed a global generato
 
 
 class Distribution(Protocol):
+    """What `sweep` needs of a problem: a method ``sample(n, seed)``. No base class is required.
+
+    The seed must choose the samples only. scikit-learn's ``make_classification`` will not do, since its
+    seed also changes the problem.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from l2lab import sweep
+    >>> class Rings:
+    ...     def sample(self, n, seed):
+    ...         X = np.random.default_rng(seed).standard_normal((n, 2))
+    ...         return X, np.hypot(*X.T).astype(int) % 2
+    >>> Rings().sample(5, seed=0)[0].shape
+    (5, 2)
+    >>> sweep(Rings(), n_train=20, replicates=1, epochs=10).distribution.unique().tolist()
+    ['Rings']
+    """
+
     def sample(self, n: int, seed: int) -> Samples:
-        """Return inputs of shape (n, features) and n targets: by default labels of 0 or 1."""
+        """Draw samples.
+
+        Parameters
+        ----------
+        n : int
+            The number of samples.
+        seed : int
+            The seed that chooses the samples. The problem does not depend on it.
+
+        Returns
+        -------
+        X : ndarray of shape (n, n_features)
+            The features, not standardised.
+        y : ndarray of shape (n,)
+            Labels of 0 or 1, or the targets of another ``likelihood``.
+        """
 
 
 def standardized(X: ArrayLike, reference: ArrayLike) -> NDArray[np.float64]:
-    """Scale X by the mean and std of `reference`, the training set. Constant features are only centred."""
+    """Standardise `X` with the mean and the standard deviation of `reference`.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features) or (n_samples,)
+        The features, or a regression's targets.
+    reference : array-like of shape (n_train, n_features) or (n_train,)
+        The training set. A feature that is constant there is only centred.
+
+    Returns
+    -------
+    ndarray of the shape of X
+        The standardised values.
+
+    Examples
+    --------
+    >>> from l2lab.distributions import standardized
+    >>> standardized([[5.0, 8.0]], reference=[[0.0, 7.0], [2.0, 7.0]]).tolist()
+    [[4.0, 1.0]]
+    """
     X, reference = np.asarray(X), np.asarray(reference)
     std = np.where(np.ptp(reference, axis=0) > 0, reference.std(axis=0, dtype=float), 1)
     return (X - reference.mean(axis=0, dtype=float)) / std
@@ -28,11 +81,35 @@ def standardized(X: ArrayLike, reference: ArrayLike) -> NDArray[np.float64]:
 
 @dataclass(frozen=True)
 class GaussianClouds:
-    """Two equally likely spherical clouds: class 0 at the origin, and class 1 at (distance, 0, …, 0)."""
+    """Two equally likely spherical Gaussians: class 0 at the origin, and class 1 at (distance, 0, …, 0).
+
+    ``l2lab.D1`` and ``l2lab.D2`` are Degener's two instances, with the widths (4, 2) and (32, 8).
+
+    Parameters
+    ----------
+    n_inputs : int, default=10
+        The number of features.
+    distance : float, default=4.0
+        The distance between the two means.
+    widths : tuple of two floats, default=(4.0, 2.0)
+        The standard deviations of class 0 and of class 1.
+
+    Examples
+    --------
+    >>> from l2lab import GaussianClouds
+    >>> problem = GaussianClouds(n_inputs=1, distance=2.0, widths=(1.0, 1.0))
+    >>> X, y = problem.sample(100, seed=0)
+    >>> X.shape, int(y.sum())
+    ((100, 1), 50)
+    >>> problem.posterior([[1.0], [2.0]]).round(2).tolist()
+    [0.5, 0.88]
+    >>> round(problem.bayes_loss(), 2)
+    0.36
+    """
 
     n_inputs: int = 10
     distance: float = 4.0
-    widths: tuple[float, float] = (4.0, 2.0)  # standard deviations
+    widths: tuple[float, float] = (4.0, 2.0)
 
     def __post_init__(self) -> None:
         check_integer("n_inputs", self.n_inputs)
@@ -46,7 +123,22 @@ class GaussianClouds:
         return {D1: "D1", D2: "D2"}.get(self, name)
 
     def sample(self, n: int, seed: int) -> Samples:
-        """Return n samples, half from each cloud, in random order."""
+        """Draw samples, half from each class, in random order.
+
+        Parameters
+        ----------
+        n : int
+            The number of samples.
+        seed : int
+            The seed that chooses the samples. The problem does not depend on it.
+
+        Returns
+        -------
+        X : ndarray of shape (n, n_features)
+            The features, not standardised.
+        y : ndarray of shape (n,)
+            Labels of 0 or 1.
+        """
         rng = np.random.default_rng(seed)
         y = rng.permutation(check_integer("n", n)) % 2
         X = rng.standard_normal((n, self.n_inputs)) * np.array(self.widths)[y, None]
@@ -62,12 +154,29 @@ class GaussianClouds:
         return distances / 2 + self.n_inputs * np.log(s0 / s1)
 
     def posterior(self, X: ArrayLike) -> NDArray[np.float64]:
-        """Return the true probability of class 1 at raw inputs."""
+        """Compute the true probability of class 1.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Features as `sample` returns them, not standardised.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The probabilities.
+        """
         X = np.asarray(X)
         return np.exp(-np.logaddexp(0, -self._compute_log_odds(X[:, 0], np.sum(X[:, 1:] ** 2, axis=1))))
 
     def bayes_loss(self) -> float:
-        """Return the cross-entropy of the true posterior, which no classifier can beat on average."""
+        """Compute the Bayes loss, which no classifier can beat on average.
+
+        Returns
+        -------
+        float
+            The expected cross-entropy of the true class probabilities, in nats.
+        """
         degrees = self.n_inputs - 1
         z = np.linspace(-8, 8, 801)[:, None]  # the midpoint rule, over a normal and a chi variable
         radius = max(0, np.sqrt(degrees) - 8) + np.arange(0.01, 16, 0.02) if degrees else np.zeros(1)
@@ -85,7 +194,22 @@ D2 = GaussianClouds(widths=(32, 8))  # and Table 2
 
 @dataclass(frozen=True)
 class Planar:
-    """scikit-learn's two circles (the inner of half the radius) or two moons, with Gaussian noise."""
+    """scikit-learn's two circles (the inner of half the radius) or two moons, with Gaussian noise.
+
+    Parameters
+    ----------
+    kind : {"circles", "moons"}, default="circles"
+        The shape of the two classes.
+    noise : float, default=0.2
+        The standard deviation of the noise on both features.
+
+    Examples
+    --------
+    >>> from l2lab import Planar
+    >>> X, y = Planar("moons", noise=0.1).sample(40, seed=0)
+    >>> X.shape, int(y.sum())
+    ((40, 2), 20)
+    """
 
     kind: str = "circles"
     noise: float = 0.2
@@ -98,6 +222,22 @@ class Planar:
         return f"{self.kind}-{self.noise:g}"
 
     def sample(self, n: int, seed: int) -> Samples:
+        """Draw samples, half from each class.
+
+        Parameters
+        ----------
+        n : int
+            The number of samples.
+        seed : int
+            The seed that chooses the samples. The problem does not depend on it.
+
+        Returns
+        -------
+        X : ndarray of shape (n, n_features)
+            The features, not standardised.
+        y : ndarray of shape (n,)
+            Labels of 0 or 1.
+        """
         from sklearn.datasets import make_circles, make_moons  # slow to import, and rarely needed
 
         if self.kind == "circles":
@@ -107,12 +247,31 @@ class Planar:
 
 @dataclass(frozen=True)
 class Teacher:
-    """Standard normal inputs, labelled by a fixed random tanh network. A fraction of the labels is flipped."""
+    """Standard normal features, labelled by a fixed random tanh network.
+
+    Parameters
+    ----------
+    n_inputs : int, default=10
+        The number of features.
+    nodes : int, default=5
+        The number of the teacher's hidden units.
+    label_noise : float, default=0.1
+        The probability that a label is flipped, at most 0.5.
+    network : int, default=0
+        The seed of the teacher's weights.
+
+    Examples
+    --------
+    >>> from l2lab.distributions import Teacher
+    >>> X, y = Teacher(n_inputs=3).sample(50, seed=0)
+    >>> X.shape, sorted(set(y.tolist()))
+    ((50, 3), [0, 1])
+    """
 
     n_inputs: int = 10
     nodes: int = 5
     label_noise: float = 0.1
-    network: int = 0  # seeds the weights
+    network: int = 0
 
     def __post_init__(self) -> None:
         check_integer("n_inputs", self.n_inputs)
@@ -124,6 +283,22 @@ class Teacher:
         return f"teacher-{self.n_inputs}-{self.nodes}-{self.label_noise:g}-{self.network}"
 
     def sample(self, n: int, seed: int) -> Samples:
+        """Draw samples.
+
+        Parameters
+        ----------
+        n : int
+            The number of samples.
+        seed : int
+            The seed that chooses the samples. The problem does not depend on it.
+
+        Returns
+        -------
+        X : ndarray of shape (n, n_features)
+            The features, not standardised.
+        y : ndarray of shape (n,)
+            Labels of 0 or 1.
+        """
         rng = np.random.default_rng(seed)
         X = rng.standard_normal((n, self.n_inputs))
         clean = _evaluate_teacher(X, self.nodes, self.network) > 0
@@ -132,12 +307,31 @@ class Teacher:
 
 @dataclass(frozen=True)
 class RegressionTeacher:
-    """Standard normal features. The target is a fixed random tanh network of unit variance, plus Gaussian noise."""
+    """Standard normal features. The target is a fixed random tanh network of unit variance, plus Gaussian noise.
+
+    Parameters
+    ----------
+    n_inputs : int, default=10
+        The number of features.
+    nodes : int, default=5
+        The number of the teacher's hidden units.
+    noise : float, default=0.3
+        The standard deviation of the noise.
+    network : int, default=0
+        The seed of the teacher's weights.
+
+    Examples
+    --------
+    >>> from l2lab.distributions import RegressionTeacher
+    >>> X, y = RegressionTeacher(noise=0.0).sample(5000, seed=1)
+    >>> round(float(y.std()), 1)
+    1.0
+    """
 
     n_inputs: int = 10
     nodes: int = 5
-    noise: float = 0.3  # its standard deviation
-    network: int = 0  # seeds the weights
+    noise: float = 0.3
+    network: int = 0
 
     def __post_init__(self) -> None:
         check_integer("n_inputs", self.n_inputs)
@@ -148,6 +342,22 @@ class RegressionTeacher:
         return f"regression-teacher-{self.n_inputs}-{self.nodes}-{self.noise:g}-{self.network}"
 
     def sample(self, n: int, seed: int) -> Samples:
+        """Draw samples.
+
+        Parameters
+        ----------
+        n : int
+            The number of samples.
+        seed : int
+            The seed that chooses the samples. The problem does not depend on it.
+
+        Returns
+        -------
+        X : ndarray of shape (n, n_features)
+            The features, not standardised.
+        y : ndarray of shape (n,)
+            The targets.
+        """
         rng, reference = (
             np.random.default_rng(seed),
             np.random.default_rng(0).standard_normal((2000, self.n_inputs)),
@@ -161,10 +371,25 @@ class RegressionTeacher:
 
 @dataclass(frozen=True)
 class LinearTeacher:
-    """A linear function of unit variance plus Gaussian noise. The best ridge λ is exactly noise² · n_inputs / N."""
+    """A linear function of unit variance plus Gaussian noise. The best ridge λ is exactly noise² · n_inputs / N.
+
+    Parameters
+    ----------
+    n_inputs : int, default=40
+        The number of features, which are standard normal.
+    noise : float, default=1.0
+        The standard deviation of the noise.
+
+    Examples
+    --------
+    >>> from l2lab.distributions import LinearTeacher
+    >>> X, y = LinearTeacher(n_inputs=4, noise=0.0).sample(10, seed=0)
+    >>> bool((y == X.sum(axis=1) / 2).all())
+    True
+    """
 
     n_inputs: int = 40
-    noise: float = 1.0  # its standard deviation
+    noise: float = 1.0
 
     def __post_init__(self) -> None:
         check_integer("n_inputs", self.n_inputs)
@@ -174,6 +399,22 @@ class LinearTeacher:
         return f"linear-teacher-{self.n_inputs}-{self.noise:g}"
 
     def sample(self, n: int, seed: int) -> Samples:
+        """Draw samples.
+
+        Parameters
+        ----------
+        n : int
+            The number of samples.
+        seed : int
+            The seed that chooses the samples. The problem does not depend on it.
+
+        Returns
+        -------
+        X : ndarray of shape (n, n_features)
+            The features, not standardised.
+        y : ndarray of shape (n,)
+            The targets.
+        """
         rng = np.random.default_rng(seed)
         X = rng.standard_normal((n, self.n_inputs))
         return X, X.sum(axis=1) / np.sqrt(self.n_inputs) + self.noise * rng.standard_normal(n)
@@ -188,7 +429,24 @@ def _evaluate_teacher(X: NDArray[np.float64], unit_count: int, seed: int) -> NDA
 
 @dataclass(frozen=True)
 class Padded:
-    """A problem with more inputs and the same Bayes loss: pure noise, or fixed mixtures of the real inputs."""
+    """A problem with more features and the same Bayes loss.
+
+    Parameters
+    ----------
+    base : Distribution
+        The problem to extend.
+    extra : int
+        The number of features to append.
+    kind : {"noise", "redundant"}, default="noise"
+        Whether they are independent standard normal noise, or fixed linear mixtures of the real features.
+
+    Examples
+    --------
+    >>> from l2lab import D1
+    >>> from l2lab.distributions import Padded
+    >>> Padded(D1, extra=5).sample(20, seed=0)[0].shape
+    (20, 15)
+    """
 
     base: Distribution
     extra: int
@@ -202,9 +460,29 @@ class Padded:
         return f"{get_name(self.base)}+{self.extra}-{self.kind}"
 
     def sample(self, n: int, seed: int) -> Samples:
+        """Draw samples of `base`, and append the extra features.
+
+        Parameters
+        ----------
+        n : int
+            The number of samples.
+        seed : int
+            The seed that chooses the samples. The problem does not depend on it.
+
+        Returns
+        -------
+        X : ndarray of shape (n, n_features)
+            The features, not standardised.
+        y : ndarray of shape (n,)
+            The targets of `base`.
+        """
         return self.pad(*self.base.sample(n, seed), seed)
 
     def pad(self, X: NDArray[np.float64], y: NDArray[np.number], seed: int) -> Samples:
+        """Append the extra features to `X`.
+
+        :meta private:
+        """
         if self.kind == "noise":
             return np.hstack([X, np.random.default_rng([seed, 1]).standard_normal((len(y), self.extra))]), y
         mixtures = np.random.default_rng(0).standard_normal((self.extra, X.shape[1]))
@@ -212,7 +490,29 @@ class Padded:
 
 
 class Table:
-    """Real rows: X is (rows, features), and y holds class indices or numbers. Duplicates beyond chance count once."""
+    """A finite table as a problem for `sweep`, whose training and held-out sets share no rows.
+
+    Rows that are repeated far beyond chance count once. Replicates from one table overlap, so their
+    confidence interval describes that table.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, n_features)
+        Numeric features, on any scale.
+    y : array-like of shape (n_rows,)
+        Class indices from 0, or a regression's targets.
+    name : str, default="table"
+        The value of the column ``distribution`` in a sweep.
+
+    Examples
+    --------
+    >>> from l2lab import D1, Table
+    >>> table = Table(*D1.sample(100, seed=0))
+    >>> table.sample(10, seed=0)[0].shape
+    (10, 10)
+    >>> [len(y) for X, y in table.split([60, 2000], seed=0)]
+    [60, 40]
+    """
 
     def __init__(self, X: ArrayLike, y: ArrayLike, name: str = "table") -> None:
         targets = check_samples(X, y)[1]
@@ -232,10 +532,39 @@ class Table:
         return self.name
 
     def sample(self, n: int, seed: int) -> Samples:
+        """Draw samples without replacement, stratified by class.
+
+        Parameters
+        ----------
+        n : int
+            The number of samples.
+        seed : int
+            The seed that chooses the samples. The problem does not depend on it.
+
+        Returns
+        -------
+        X : ndarray of shape (n, n_features)
+            The features, not standardised.
+        y : ndarray of shape (n,)
+            The targets.
+        """
         return self.split([check_integer("n", n)], seed)[0]
 
     def split(self, sizes: list[int], seed: int) -> list[Samples]:
-        """Return disjoint, stratified sets. The first has its full size; the others share the remaining rows."""
+        """Draw disjoint sets, stratified by class.
+
+        Parameters
+        ----------
+        sizes : list of int
+            The size of each set. The first has its full size, and the others share the remaining rows.
+        seed : int
+            The seed that chooses the rows.
+
+        Returns
+        -------
+        list of (X, y)
+            One pair of arrays per entry of `sizes`.
+        """
         n, *others = sizes
         if (remaining := len(self.y) - n) < len(others):
             raise ValueError(

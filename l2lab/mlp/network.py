@@ -21,7 +21,39 @@ type Metrics = dict[str, NDArray[np.number | np.bool_]]
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """An MLP. Lists start at the input layer."""
+    """One trained multilayer perceptron, as `train` returns it.
+
+    Parameters
+    ----------
+    weights : list of ndarray of shape (fan_in, fan_out)
+        One matrix per weight layer, input side first.
+    biases : list of ndarray of shape (fan_out,)
+        One vector per weight layer.
+    activation : {"tanh", "relu"}
+        The activation of the hidden units.
+    lambdas : tuple of float, default=()
+        The regularizer's strength in each weight layer during training.
+    metrics : dict of str to ndarray of shape (n_checkpoints,), default={}
+        The columns of `history`.
+    columns : tuple or None, default=None
+        The column names of the training DataFrame. Later DataFrames are matched to them by name.
+    likelihood : Likelihood, default=Bernoulli()
+        How the output layer's values describe a target.
+
+    Examples
+    --------
+    >>> from l2lab import train
+    >>> X, y = [[-2.0], [-1.0], [1.0], [2.0]], [0, 0, 1, 1]
+    >>> (network,) = train(X, y, hidden=(3,), lambdas=0.01, epochs=100, checkpoints=[10])
+    >>> network.sizes
+    (1, 3, 1)
+    >>> network.predict([[-3.0], [3.0]]).tolist()
+    [0, 1]
+    >>> network.predict_proba([[-3.0], [3.0]]).round().tolist()
+    [0.0, 1.0]
+    >>> network.history.index.tolist()
+    [10, 100]
+    """
 
     weights: list[Floats] = field(repr=False)  # each (fan_in, fan_out)
     biases: list[Floats] = field(repr=False)  # each (fan_out,)
@@ -33,6 +65,7 @@ class Network:
 
     @property
     def architecture(self) -> Architecture:
+        """The layer sizes, the activation and the likelihood."""
         hidden = tuple(map(len, self.biases[:-1]))
         return Architecture(len(self.weights[0]), hidden, self.activation, self.likelihood)
 
@@ -43,6 +76,7 @@ class Network:
 
     @property
     def diverged(self) -> bool:
+        """Whether the loss or the weights exploded during training."""
         return bool(self.metrics and self.metrics["diverged"][-1])
 
     @property
@@ -58,11 +92,33 @@ class Network:
         return pd.DataFrame(self.metrics).set_index("epoch")
 
     def predict_proba(self, X: ArrayLike) -> Doubles:
-        """Return the probability of class 1 with shape (samples,), or if categorical (samples, classes)."""
+        """Predict class probabilities.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Features, on the scale of the training features.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            The probability of class 1, or with ``likelihood="categorical"`` that of each class.
+        """
         return stack_networks([self]).predict_proba(X)
 
     def predict(self, X: ArrayLike) -> Doubles | Integers:
-        """Return the regression's mean, or the most probable class, with shape (samples,)."""
+        """Predict the most probable class, or a regression's mean.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Features, on the scale of the training features.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Class indices, or means.
+        """
         return stack_networks([self]).predict(X)
 
 

@@ -1,0 +1,23 @@
+# The exports, for type checkers and editors. `__init__.py` reads this file too.
+from .advice.estimators.l2 import L2Classifier as L2Classifier
+from .advice.estimators.l2 import L2Regressor as L2Regressor
+from .advice.estimators.posterior import PosteriorClassifier as PosteriorClassifier
+from .advice.estimators.posterior import PosteriorRegressor as PosteriorRegressor
+from .advice.io.tables import read_table as read_table
+from .advice.model import load_model as load_model
+from .advice.model import save_model as save_model
+from .advice.pipeline import advise as advise
+from .distributions import D1 as D1
+from .distributions import D2 as D2
+from .distributions import GaussianClouds as GaussianClouds
+from .distributions import Planar as Planar
+from .distributions import Table as Table
+from .estimation import estimate_lambda as estimate_lambda
+from .formula import predict_lambda as predict_lambda
+from .mlp.network import Network as Network
+from .mlp.options import LAMBDAS as LAMBDAS
+from .mlp.sampling import sample_posterior as sample_posterior
+from .mlp.training import train as train
+from .study.optima import best_lambda as best_lambda
+from .study.power_laws import power_law as power_law
+from .study.sweeps import sweep as sweep
