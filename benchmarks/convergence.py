@@ -11,8 +11,8 @@ from benchmarks.jax_model import build_energy
 from benchmarks.timing import limit_to_one_core, report_table
 from l2lab import D1, D2, Planar, sample_posterior
 from l2lab.distributions import Distribution, Teacher, standardized
-from l2lab.mlp import prior
-from l2lab.mlp.diagnostics import measure_convergence
+from l2lab.mlp.sampling import prior
+from l2lab.mlp.sampling.diagnostics import measure_convergence
 from l2lab.mlp.simd.lanes import Doubles, Floats
 from l2lab.study.real_tables import list_real_tables, real_problem
 

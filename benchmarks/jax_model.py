@@ -8,8 +8,7 @@ import numpy as np
 
 from l2lab.mlp import prior
 from l2lab.mlp.architecture import Architecture
-from l2lab.mlp.options import SamplingOptions
-from l2lab.mlp.sampling import build_sampler
+from l2lab.mlp.sampling import SamplingOptions, build_sampler
 from l2lab.mlp.simd.lanes import Floats
 
 type Energy = Callable[[jax.Array], jax.Array]

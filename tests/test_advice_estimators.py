@@ -198,7 +198,7 @@ def test_long_fit_shows_progress(monkeypatch, capsys):
 
 
 def test_disagreeing_chains_give_one_actionable_warning(patients, monkeypatch):
-    monkeypatch.setattr("l2lab.mlp.posterior.compute_standard_error", lambda draws: 0.1)
+    monkeypatch.setattr("l2lab.mlp.sampling.posterior.compute_standard_error", lambda draws: 0.1)
     with warnings.catch_warnings(record=True, action="always") as records:
         fit_classifier(patients, estimator_type=PosteriorClassifier, draws=4)
     assert [str(record.message).split(": ")[-1] for record in records] == ["try draws=16"]

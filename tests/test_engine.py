@@ -12,7 +12,7 @@ from sklearn.neural_network import MLPClassifier
 from l2lab import LAMBDAS, train
 from l2lab.mlp.architecture import Architecture
 from l2lab.mlp.likelihoods import Bernoulli
-from l2lab.mlp.shards import compute_shard_gradient
+from l2lab.mlp.sampling.shards import compute_shard_gradient
 from l2lab.mlp.simd.arrays import describe_matrix
 from l2lab.mlp.workspace import Workspace, pack_samples
 

@@ -9,9 +9,9 @@ import pytest
 
 from l2lab import D1, D2, Planar, best_lambda, sample_posterior, sweep
 from l2lab.distributions import RegressionTeacher, Teacher, standardized
-from l2lab.mlp import chains
 from l2lab.mlp.network import stack_networks
-from l2lab.mlp.sampling import ConvergenceWarning
+from l2lab.mlp.sampling import chains
+from l2lab.mlp.sampling.sampler import ConvergenceWarning
 from tests.oracles import compute_log_densities, compute_outputs
 
 X, y = D1.sample(30, seed=0)

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from l2lab import D1, sample_posterior
-from l2lab.mlp import hmc, prior, shards
 from l2lab.mlp.losses import LOSS
-from l2lab.mlp.options import SamplingOptions
-from l2lab.mlp.prior import ENERGY_GRADIENT
-from l2lab.mlp.sampling import build_sampler
+from l2lab.mlp.sampling import hmc, prior, shards
+from l2lab.mlp.sampling.options import SamplingOptions
+from l2lab.mlp.sampling.prior import ENERGY_GRADIENT
+from l2lab.mlp.sampling.sampler import build_sampler
 from tests.oracles import LIKELIHOODS, compute_log_densities, compute_outputs, draw_targets, unpack_position
 
 X, y = D1.sample(30, seed=0)

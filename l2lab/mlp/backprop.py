@@ -25,6 +25,7 @@ from l2lab.mlp.simd.lanes import (
     Doubles,
     Floats,
     Integers,
+    Lanes,
     Matrix,
     fma,
     get_lane,
@@ -36,6 +37,7 @@ from l2lab.mlp.simd.lanes import (
 )
 from l2lab.mlp.simd.matmul import matmul, slice_matrix, transpose
 
+TANH, RELU = range(2)  # the indices in `ACTIVATIONS`
 ROLES = range(11)
 WEIGHTS, GRADIENT, LAMBDA, OUTPUT, DELTA, MASKED_INPUT, PACKED_DELTA = ROLES[:7]
 # The optimizer's matrices. If the lanes hold samples, an element of these is sixteen columns of the one network.
@@ -48,9 +50,9 @@ class Layout(NamedTuple):
     """An `Architecture` and its `Workspace`, in the form that compiled code takes."""
 
     matrices: Integers  # (weight layers, ROLES, 6): the fields of each Matrix
-    relu: bool
+    activation: int  # TANH or RELU
     likelihood: int  # Likelihood.code
-    noise: Floats  # (1, 2, LANES): INVERSE_NOISE and NOISE_GRADIENT, for a regression likelihood
+    noise: Floats  # (1, NOISE_COLUMN_COUNT, LANES): the parameters of a regression likelihood
     block_size: int  # rows that pass through the network together
     samples_per_row: int  # 1 if the lanes hold networks, LANES if they hold samples
 
@@ -69,9 +71,22 @@ def get_layer_input(layout: Layout, layer: int, x: Matrix, masked: bool) -> Matr
     return slice_matrix(buffer, 0, x.rows, 0, buffer.columns)
 
 
+@inlined
+def apply_activation(activation: int, a: Lanes) -> Lanes:
+    return maximum(a, 0.0) if activation == RELU else tanh(a)
+
+
+@inlined
+def backpropagate_activation(activation: int, h: Lanes, delta: Lanes) -> Lanes:
+    """Return `delta` times the activation's derivative where its value is `h`."""
+    return select_positive(h, delta, 0.0) if activation == RELU else delta * fma(-h, h, 1.0)
+
+
 @compiled
 def run_forward(layout: Layout, x: Matrix, mask: MaskKey) -> Matrix:
     """Compute every layer's output for the samples `x`, and return the last, which has no activation."""
+    if layout.activation not in (TANH, RELU):
+        raise ValueError("apply_activation has no branch for this Layout.activation")
     for layer in range(len(layout.matrices)):
         weights, output = get_matrix(layout, layer, WEIGHTS), get_matrix(layout, layer, OUTPUT)
         inputs = get_layer_input(layout, layer, x, mask.key != 0)
@@ -83,7 +98,7 @@ def run_forward(layout: Layout, x: Matrix, mask: MaskKey) -> Matrix:
             for unit in range(weights.columns):
                 for sample in range(x.rows):
                     a = load(output, sample, unit)
-                    store(output, sample, unit, maximum(a, 0.0) if layout.relu else tanh(a))
+                    store(output, sample, unit, apply_activation(layout.activation, a))
     return slice_matrix(output, 0, x.rows, 0, weights.columns)
 
 
@@ -124,12 +139,7 @@ def run_backward(layout: Layout, x: Matrix, mask: MaskKey, add: bool) -> None:
                 for sample in range(x.rows):
                     d = load(delta, sample, 0) * w if is_outer_product else load(previous, sample, unit)
                     h = load(activations, sample, unit)
-                    store(
-                        previous,
-                        sample,
-                        unit,
-                        select_positive(h, d, 0.0) if layout.relu else d * fma(-h, h, 1.0),
-                    )
+                    store(previous, sample, unit, backpropagate_activation(layout.activation, h, d))
             if len(layout.matrices) - layer >= 3:
                 for unit in range(fan_in):
                     for sample in range(x.rows):

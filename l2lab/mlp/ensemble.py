@@ -108,7 +108,7 @@ class Ensemble:
         return self.reduce_members(X, lambda means: means.mean(axis=1))
 
     def predict_proba(self, X: ArrayLike) -> Doubles:
-        if self.architecture.likelihood.is_regression:
+        if self.architecture.likelihood.task == "regression":
             raise ValueError("a regression has no class probabilities: call predict")
         return self.predict_mean(X)
 

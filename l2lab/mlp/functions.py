@@ -20,16 +20,19 @@ def tanh(a: Lanes) -> Lanes:
 
 
 @inlined
-def exp[T: (Lanes, float, Doubles)](a: T) -> T:
-    """Return exp(a) for −30 ≤ a ≤ 10, with a relative error under 2e-5 or an absolute one under 2e-7.
-
-    This is a Padé approximant at a/64, squared six times. Squaring exp − 1 keeps the rounding error small.
-    """
+def expm1[T: (Lanes, float, Doubles)](a: T) -> T:
+    """Return exp(a) − 1 for −30 ≤ a ≤ 10: a Padé approximant at a/64, squared six times."""
     t = a * (1 / 64)
     excess = t / (t * t * (1 / 12) - t * 0.5 + 1.0)
     for _ in range(6):
         excess = excess * (excess + 2.0)
-    return excess + 1.0
+    return excess
+
+
+@inlined
+def exp[T: (Lanes, float, Doubles)](a: T) -> T:
+    """Return exp(a) for −30 ≤ a ≤ 10, with a relative error under 2e-5 or an absolute one under 2e-7."""
+    return expm1(a) + 1.0
 
 
 @inlined

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, override
+from typing import ClassVar, Literal, override
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +26,32 @@ class Likelihood(ABC):
 
     name: ClassVar[str]
     code: ClassVar[int]  # selects the compiled loss
-    is_regression: ClassVar[bool] = False
+    task: ClassVar[Literal["classification", "regression"]] = "classification"
+    has_noise: ClassVar[bool] = False  # whether the loss has a scale σ, which the sampler infers
+    metric_names: ClassVar[tuple[str, ...]] = "loss", "accuracy"  # the keys of `compute_metrics`
+
+    @property
+    def is_regression(self) -> bool:
+        """Replaced by `task`, `has_noise`, `metric_names` and `standardize_targets`. Delete once it is unused."""
+        return self.task == "regression"
+
+    @property
+    def inverse_bounds(self) -> tuple[float, float]:
+        """1/|bound| for the lower and the upper bound of a regression's mean: 0 where it is unbounded."""
+        return 0.0, 0.0
+
+    def standardize_targets(self, y: Targets, training_y: Targets) -> Targets:
+        """Return `y` on the scale that the priors assume, as measured on `training_y`. Labels are unchanged."""
+        return y
+
+    def compute_metrics(self, y: Targets, mean: Doubles) -> dict[str, Doubles]:
+        """Return each row's value of each of `metric_names`, given a result of `compute_mean`."""
+        metrics = {"loss": self.compute_losses(y, mean), "accuracy": (self.predict_target(mean) == y) * 1.0}
+        return {name: metrics[name] for name in self.metric_names}
+
+    def profile_loss(self, mean_losses: Doubles) -> Doubles:
+        """Return the negative log likelihood per row, up to a constant, with any noise scale at its optimum."""
+        return np.log(mean_losses + 1e-12) / 2 if self.has_noise else mean_losses
 
     @property
     def output_count(self) -> int:
@@ -150,7 +175,12 @@ class Categorical(Likelihood):
 class Gaussian(Likelihood):
     """Real targets. The output is the mean. `train` minimises ½(output − y)², and the sampler infers the noise."""
 
-    name, code, is_regression = "gaussian", losses.GAUSSIAN, True
+    name, code = "gaussian", losses.GAUSSIAN
+    task, has_noise, metric_names = "regression", True, ("loss",)
+
+    @override
+    def standardize_targets(self, y: Targets, training_y: Targets) -> Doubles:
+        return (y - training_y.mean(dtype=float)) / (training_y.std(dtype=float) or 1.0)
 
     @property
     def log_normalizer(self) -> float:
@@ -236,6 +266,80 @@ class StudentT(Gaussian):
         ]
         sine = residuals * np.sqrt(cosine_squared / losses.DEGREES_OF_FREEDOM)
         return 0.5 + sine * np.polyval(coefficients, cosine_squared) / 2
+
+
+@dataclass(frozen=True)
+class QuasiLikelihood(Gaussian):
+    """Real targets between `lower` < 0 and `upper` > 0, of which only the mean μ is modelled (Wedderburn 1974).
+
+    The link is log if `upper` is infinite and otherwise logit, scaled so that μ ≈ output near 0. The variance is
+    taken as ((μ − lower)·(upper − μ))^1.5, which for the log link is a Tweedie's. The gradient is linear in y, so
+    the fitted mean is consistent whatever the distribution of y is, point masses at the bounds included.
+
+    With s = 1/|lower| + 1/upper, r = exp(s·output/4), a = √(1 − y/upper) and b = √(1 − y/lower), the loss is half
+    the square of the deviance residual 2·(a·r − b/r)/s. It tends to the Gaussian's as the bounds recede.
+    """
+
+    lower: float
+    upper: float = math.inf
+    name, code = "quasi_likelihood", losses.QUASI_LIKELIHOOD
+
+    def __post_init__(self) -> None:
+        if not -math.inf < self.lower < 0 < self.upper:
+            raise ValueError(
+                f"the bounds must satisfy −inf < lower < 0 < upper, not {self.lower}, {self.upper}"
+            )
+
+    @property
+    @override
+    def inverse_bounds(self) -> tuple[float, float]:
+        return -1 / self.lower, 1 / self.upper
+
+    @override
+    def check_targets(self, y: Targets, name: str = "y") -> None:
+        if (is_outside := (y < self.lower) | (y > self.upper)).any():
+            raise ValueError(
+                f"targets must be from {self.lower:g} to {self.upper:g}, "
+                f"but {name}[{is_outside.argmax()}] is {y[is_outside][0]:g}"
+            )
+
+    @override
+    def standardize_targets(self, y: Targets, training_y: Targets) -> Doubles:
+        return y.astype(float)  # the bounds are in the units of y
+
+    @override
+    def compute_mean(self, outputs: Outputs) -> Doubles:
+        s = sum(self.inverse_bounds)
+        excess = np.expm1(
+            np.multiply(outputs[..., 0], s, dtype=float).clip(-losses.MAX_LINK, losses.MAX_LINK)
+        )
+        return excess / (s + excess / self.upper)
+
+    @override
+    def compute_losses(self, y: Targets, mean: Doubles) -> Doubles:
+        (a, b), (mean_a, mean_b) = self._compute_roots(y), self._compute_roots(mean)
+        return 2 * ((mean - y) / (a * mean_b + b * mean_a)) ** 2 / (mean_a * mean_b)
+
+    @override
+    def differentiate_loss(self, outputs: Doubles, y: Targets) -> tuple[Doubles, Doubles]:
+        mean = self.compute_mean(outputs)
+        (a, b), (mean_a, mean_b) = self._compute_roots(y), self._compute_roots(mean)
+        curvatures = (a * a * mean_b / mean_a + b * b * mean_a / mean_b) / 2
+        return ((mean - y) / (mean_a * mean_b))[:, None], curvatures[:, None, None]
+
+    @override
+    def compute_log_density(self, outputs: Outputs, y: Targets, noise_std: Doubles | float = 1.0) -> Doubles:
+        """Return the log density of the deviance residual, which is not normalised over y."""
+        row_losses = self.compute_losses(y, self.compute_mean(outputs))
+        return -row_losses / noise_std**2 - np.log(noise_std) - self.log_normalizer
+
+    def _compute_roots(self, y: Targets) -> tuple[Doubles, Doubles]:
+        """Return a and b."""
+        a, b = (
+            np.sqrt(np.maximum(1 - np.divide(y, bound, dtype=float), 1e-16))
+            for bound in (self.upper, self.lower)
+        )
+        return a, b
 
 
 def build_likelihood(choice: str | Likelihood, targets: Mapping[str, Targets]) -> Likelihood:

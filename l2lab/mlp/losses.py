@@ -1,6 +1,6 @@
 """Each likelihood's loss and its gradient with respect to the outputs, in compiled code."""
 
-from l2lab.mlp.functions import divide_artanh, exp, log, tanh
+from l2lab.mlp.functions import divide_artanh, exp, expm1, log, tanh
 from l2lab.mlp.simd.arrays import accumulate, load_any
 from l2lab.mlp.simd.compilation import compiled, inlined
 from l2lab.mlp.simd.lanes import (
@@ -12,14 +12,18 @@ from l2lab.mlp.simd.lanes import (
     fma,
     load,
     maximum,
+    minimum,
     select_positive,
+    sqrt,
     store,
 )
 
-BERNOULLI, CATEGORICAL, GAUSSIAN, STUDENT_T = range(4)
+BERNOULLI, CATEGORICAL, GAUSSIAN, STUDENT_T, QUASI_LIKELIHOOD = range(5)
 DEGREES_OF_FREEDOM = 8.0  # of the Student-t: close to Gaussian, but one outlier has bounded influence
 LOSS, CORRECT = range(2)  # the rows of `totals`
-INVERSE_NOISE, NOISE_GRADIENT = range(2)  # the columns of `noise`: 1/σ, and the loss's derivative by ln σ
+# The columns of `noise`: 1/σ, the loss's derivative by ln σ, and `Likelihood.inverse_bounds`.
+INVERSE_NOISE, NOISE_GRADIENT, INVERSE_LOWER, INVERSE_UPPER, NOISE_COLUMN_COUNT = range(5)
+MAX_LINK = 32.0  # bounds a quasi-likelihood's log odds, and so keeps `expm1` within its range
 ROW_WEIGHT, TARGET = -2, -1  # the last columns of `samples`, after the features and a column of ones
 
 
@@ -55,6 +59,22 @@ def exponentiate_logits(logits: Matrix, i: int, powers: Matrix) -> tuple[Lanes, 
     return largest, total
 
 
+@inlined
+def compute_deviance_residual(output: Lanes, target: Lanes, noise: Matrix) -> tuple[Lanes, Lanes]:
+    """Return the residual 2·(a·r − b/r)/s of `QuasiLikelihood`, and its derivative by `output`."""
+    inverse_lower, inverse_upper = load(noise, 0, INVERSE_LOWER), load(noise, 0, INVERSE_UPPER)
+    s = inverse_lower + inverse_upper
+    a, b = (
+        sqrt(maximum(fma(-target, inverse_upper, 1.0), 0.0)),
+        sqrt(maximum(fma(target, inverse_lower, 1.0), 0.0)),
+    )
+    excess = expm1(maximum(minimum(output * s, MAX_LINK), -MAX_LINK) * 0.25)  # r − 1
+    b_over_r = b / (excess + 1.0)
+    # Since a − b = −s·target/(a + b), this form has no cancellation as s → 0.
+    residual = excess * (a + b_over_r) * (2.0 / s) - target * 2.0 / (a + b)
+    return residual, (fma(a, excess, a) + b_over_r) * 0.5
+
+
 @compiled
 def accumulate_loss(
     likelihood: int,
@@ -85,11 +105,16 @@ def accumulate_loss(
                 prediction = select_positive(distance, prediction, k)
             loss = deficit + log(total)
             accumulate(totals, CORRECT, select_positive(abs(target - prediction), 0.0, is_sample))
-        else:
+        elif likelihood == QUASI_LIKELIHOOD:
+            residual = compute_deviance_residual(output, target, noise)[0] * load(noise, 0, INVERSE_NOISE)
+            loss = residual * residual * 0.5
+        elif likelihood in (GAUSSIAN, STUDENT_T):
             residual = (output - target) * load(noise, 0, INVERSE_NOISE)
             loss = residual * residual * 0.5
             if likelihood == STUDENT_T:
                 loss = log(fma(loss, 2 / DEGREES_OF_FREEDOM, 1.0)) * ((DEGREES_OF_FREEDOM + 1) / 2)
+        else:
+            raise ValueError("accumulate_loss has no branch for this Likelihood.code")
         accumulate(totals, LOSS, loss * weight)
 
 
@@ -107,11 +132,19 @@ def compute_loss_gradient(
             factor = weight / exponentiate_logits(outputs, i, delta)[1]
             for k in range(outputs.columns):
                 store(delta, i, k, load(delta, i, k) * factor - select_positive(abs(target - k), 0.0, weight))
-        else:
+        elif likelihood == QUASI_LIKELIHOOD:
+            residual, slope = compute_deviance_residual(output, target, noise)
+            residual = residual * inverse_noise
+            score = residual * weight
+            store(delta, i, 0, score * inverse_noise * slope)
+            noise_gradient = fma(-score, residual, noise_gradient)
+        elif likelihood in (GAUSSIAN, STUDENT_T):
             residual = (output - target) * inverse_noise
             score = residual * weight
             if likelihood == STUDENT_T:
                 score = score * (DEGREES_OF_FREEDOM + 1) / fma(residual, residual, DEGREES_OF_FREEDOM)
             store(delta, i, 0, score * inverse_noise)
             noise_gradient = fma(-score, residual, noise_gradient)
+        else:
+            raise ValueError("compute_loss_gradient has no branch for this Likelihood.code")
     store(noise, 0, NOISE_GRADIENT, noise_gradient)

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from l2lab.mlp import backprop
-from l2lab.mlp.architecture import Architecture
-from l2lab.mlp.losses import INVERSE_NOISE, TARGET
+from l2lab.mlp.architecture import ACTIVATIONS, Architecture
+from l2lab.mlp.losses import INVERSE_LOWER, INVERSE_NOISE, INVERSE_UPPER, NOISE_COLUMN_COUNT, TARGET
 from l2lab.mlp.simd.arrays import ALIGNMENT, allocate_lanes, describe_matrix
 from l2lab.mlp.simd.lanes import LANES, Floats
 
@@ -76,11 +76,12 @@ class Workspace:
             matrices[backprop.DELTA] = deltas[layer % 2]
             self._layers.append([matrices[role] for role in backprop.ROLES])
         fields = [[describe_matrix(matrix) for matrix in layer] for layer in self._layers]
-        noise = allocate_lanes(1, 2)
+        noise = allocate_lanes(1, NOISE_COLUMN_COUNT)
+        noise[0, INVERSE_LOWER], noise[0, INVERSE_UPPER] = architecture.likelihood.inverse_bounds
         noise[0, INVERSE_NOISE] = 1
         self.layout = backprop.Layout(
             np.array(fields, np.int64),
-            architecture.activation == "relu",
+            ACTIVATIONS.index(architecture.activation),
             architecture.likelihood.code,
             noise,
             block_size,

@@ -10,9 +10,9 @@ from l2lab.checks import Hidden, check_choice, check_lambdas, check_options
 from l2lab.mlp.architecture import Architecture
 from l2lab.mlp.diagnostics import compute_standard_error
 from l2lab.mlp.network import Metrics
-from l2lab.mlp.options import GRIDS, SamplingOptions, TrainingOptions
+from l2lab.mlp.options import GRIDS, TrainingOptions
 from l2lab.mlp.prior import check_priors
-from l2lab.mlp.sampling import Sampler, estimate_sampling_bytes
+from l2lab.mlp.sampling import Sampler, SamplingOptions, estimate_sampling_bytes
 from l2lab.mlp.simd.lanes import LANES, Doubles
 from l2lab.mlp.training import ProgressCallback, Splits, estimate_training_bytes, train_lanes
 from l2lab.mlp.workspace import pack_samples

@@ -86,7 +86,7 @@ def count_min_groups_per_class(labels: Labels, groups: Groups) -> int:
 
 def make_strata(targets: Targets, likelihood: Likelihood, groups: Groups, fold_count: int) -> Labels:
     """Return labels to stratify by. Among more than two classes, a rare one may be missing from a fold."""
-    if likelihood.is_regression:  # the lower and the upper half of the groups
+    if likelihood.task == "regression":  # the lower and the upper half of the groups
         group_means = np.bincount(groups, targets.astype(float)) / np.bincount(groups)
         return (2 * group_means.argsort(kind="stable").argsort() // len(group_means))[groups]
     labels = targets.astype(np.intp)

@@ -21,11 +21,11 @@ from l2lab.advice.estimators.base import (
 )
 from l2lab.advice.estimators.groups import compute_row_weights
 from l2lab.checks import Hidden, check_choice, check_fraction, check_integer, check_vector
-from l2lab.mlp.diagnostics import tabulate_convergence
 from l2lab.mlp.likelihoods import Likelihood
-from l2lab.mlp.options import SamplingOptions
-from l2lab.mlp.posterior import Posterior
-from l2lab.mlp.sampling import Sampler, build_sampler
+from l2lab.mlp.sampling.diagnostics import tabulate_convergence
+from l2lab.mlp.sampling.options import SamplingOptions
+from l2lab.mlp.sampling.posterior import Posterior
+from l2lab.mlp.sampling.sampler import Sampler, build_sampler
 from l2lab.mlp.simd.lanes import LANES
 from l2lab.parallel import show_progress
 

@@ -56,7 +56,7 @@ def _score_candidates(
     probes = np.tile(rows, (len(candidates) + 1, 1, 1))
     probes[:-1, :, index] = candidates[:, None]
     means = ensemble.predict_mean(probes.reshape(-1, rows.shape[1])).reshape(len(probes), len(rows), -1)
-    if ensemble.architecture.likelihood.is_regression:
+    if ensemble.architecture.likelihood.task == "regression":
         losses = np.square(means[:-1] - means[-1]) / 2
     else:
         means = means if means.shape[2] > 1 else np.concatenate([means, 1 - means], axis=2)

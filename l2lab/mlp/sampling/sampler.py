@@ -9,18 +9,18 @@ from numpy.typing import ArrayLike
 
 from l2lab import checks
 from l2lab.memory import check_memory
-from l2lab.mlp import hmc
-from l2lab.mlp.adaptation import sum_rows
 from l2lab.mlp.architecture import Architecture, check_saturation
-from l2lab.mlp.chains import ChainGroup
-from l2lab.mlp.diagnostics import MAX_R_HAT, MIN_EFFECTIVE_SIZE
 from l2lab.mlp.ensemble import Ensemble
 from l2lab.mlp.likelihoods import build_likelihood
 from l2lab.mlp.losses import ROW_WEIGHT, TARGET
-from l2lab.mlp.options import SamplingOptions
-from l2lab.mlp.posterior import Posterior
-from l2lab.mlp.prior import NOISE_SCALE, build_prior, check_priors
-from l2lab.mlp.shards import MAX_SHARDS, count_shards
+from l2lab.mlp.sampling import hmc
+from l2lab.mlp.sampling.adaptation import sum_rows
+from l2lab.mlp.sampling.chains import ChainGroup
+from l2lab.mlp.sampling.diagnostics import MAX_R_HAT, MIN_EFFECTIVE_SIZE, ConvergenceWarning
+from l2lab.mlp.sampling.options import SamplingOptions
+from l2lab.mlp.sampling.posterior import Posterior
+from l2lab.mlp.sampling.prior import NOISE_SCALE, build_prior, check_priors
+from l2lab.mlp.sampling.shards import MAX_SHARDS, count_shards
 from l2lab.mlp.simd.lanes import LANES, Doubles, Floats
 from l2lab.mlp.training import ProgressCallback
 from l2lab.mlp.workspace import estimate_workspace_bytes, pack_samples
@@ -29,10 +29,6 @@ from l2lab.parallel import TaskControl, count_local_workers, run_threads, show_p
 FIRST_ROUND_DRAWS = 50
 RESTART_SHORTFALL = 10  # chains this far from convergence are still in their transient, and so are warm-up
 MAX_WEIGHT_NORM = 1e5  # of row_weights: the loss's rounding error times this must stay well under 1
-
-
-class ConvergenceWarning(RuntimeWarning):
-    """The chains have not converged."""
 
 
 def estimate_sampling_bytes(architecture: Architecture, sample_count: int, options: SamplingOptions) -> int:
@@ -61,7 +57,7 @@ class Sampler:
     ) -> None:
         check_saturation(samples[:, : architecture.feature_count], architecture.feature_count**-0.5, columns)
         architecture.likelihood.check_scale(samples[:, TARGET].astype(float))
-        if options.noise_std and not architecture.likelihood.is_regression:
+        if options.noise_std and not architecture.likelihood.has_noise:
             raise ValueError(f'noise_std needs a regression likelihood, not "{architecture.likelihood.name}"')
         self.samples, self.architecture, self.options, self.columns = samples, architecture, options, columns
         self.total_weight = float(sum_rows(samples[:, ROW_WEIGHT].astype(float)))

@@ -13,7 +13,7 @@ import numpy as np
 from l2lab.mlp.backprop import WEIGHTS, Layout, get_matrix, run_forward_backward
 from l2lab.mlp.functions import divide_artanh, exp
 from l2lab.mlp.losses import LOSS
-from l2lab.mlp.prior import (
+from l2lab.mlp.sampling.prior import (
     ENERGY_GRADIENT,
     FACTOR,
     NOISE_SCALE,

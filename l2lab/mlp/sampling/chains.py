@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from l2lab.mlp import hmc
-from l2lab.mlp.adaptation import Adaptation
 from l2lab.mlp.architecture import Architecture
-from l2lab.mlp.prior import POSITION, Prior
-from l2lab.mlp.shards import Shards
+from l2lab.mlp.sampling import hmc
+from l2lab.mlp.sampling.adaptation import Adaptation
+from l2lab.mlp.sampling.prior import POSITION, Prior
+from l2lab.mlp.sampling.shards import Shards
 from l2lab.mlp.simd.arrays import allocate_lanes, describe_matrix
 from l2lab.mlp.simd.lanes import LANES, Floats
 from l2lab.mlp.training import WORK_PER_CALL, ProgressCallback
