@@ -1,6 +1,6 @@
 """The estimators' base class: input validation, preprocessing and groups. A subclass only fits the networks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self, override
 
@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from l2lab.advice.estimators.groups import (
     Groups,
+    RowIndices,
     count_min_groups_per_class,
     encode_groups,
     group_duplicates,
@@ -61,10 +62,14 @@ class EncodedTargets(NamedTuple):
 class FitResult(NamedTuple):
     ensemble: Ensemble
     lambdas: list[tuple[float, ...]]  # of each member, by weight layer
+    # Fits the chosen λ to some rows of `TrainingData.compute_inputs`. A regression's noise is measured on the others.
+    refit: Callable[[RowIndices], Ensemble] | None = None
 
     @classmethod
-    def from_networks(cls, networks: Sequence[Network]) -> Self:
-        return cls(stack_networks(networks), [network.lambdas for network in networks])
+    def from_networks(
+        cls, networks: Sequence[Network], refit: Callable[[RowIndices], Ensemble] | None = None
+    ) -> Self:
+        return cls(stack_networks(networks), [network.lambdas for network in networks], refit)
 
 
 class TableEstimator(BaseEstimator):
@@ -137,7 +142,7 @@ class TableEstimator(BaseEstimator):
         data = TrainingData(
             preprocessor, values, encoded.targets, encoded.likelihood, row_groups, weights[is_used]
         )
-        ensemble, lambdas = self._fit_networks(
+        ensemble, lambdas, _ = self._fit_networks(
             data, int(check_random_state(self.random_state).randint(2**31))
         )
         if set(table) <= set(schema.columns):

@@ -95,7 +95,7 @@ class L2Estimator(TableEstimator):
         networks = train(inputs, data.targets, lambdas=[lambdas] * LANES, starts=range(LANES), **options)
         if any(network.diverged for network in networks):
             raise ValueError(f"training diverged: try a learning_rate below {self.learning_rate:g}")
-        ensemble, member_lambdas = FitResult.from_networks(networks)
+        ensemble, member_lambdas, _ = FitResult.from_networks(networks)
         if data.likelihood.is_regression:  # the mean of a transformed target depends on the noise
             residuals = abs(ensemble.predict_mean(inputs) - data.targets)
             noise_std = (
