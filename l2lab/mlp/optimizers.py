@@ -43,7 +43,7 @@ PENALTY, SQUARED_GRADIENT, SQUARED_WEIGHTS = RECORD_ROWS = range(3)
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8  # Adam's defaults
 # Decay would shrink unused weights to denormal numbers, on which some CPUs are a hundred times slower.
 FLUSH_THRESHOLD = 1e-10
-MIN_GRADIENT = 1e-17  # in Adam's second moment, where a smaller one's term would be denormal
+MIN_SQUARE = 1e-33  # added to Adam's second moment, which then stays normal. Its root is far below EPSILON
 
 
 class Settings(NamedTuple):
@@ -89,36 +89,72 @@ def pack_gradient(layout: Layout, layer: int) -> Matrix:
 
 
 @compiled
+def update_moments(layout: Layout, settings: Settings, layer: int, sample_count: int) -> None:
+    """Update Adam's moving averages of the objective's gradient and of its square."""
+    weights, gradient = get_matrix(layout, layer, PACKED_WEIGHTS), pack_gradient(layout, layer)
+    means, squares = get_matrix(layout, layer, FIRST_MOMENT), get_matrix(layout, layer, SECOND_MOMENT)
+    for i in range(weights.rows):
+        strength = load(get_matrix(layout, layer, LAMBDA), i, 0)
+        l2 = compute_l2_strength(settings, strength, i == weights.rows - 1)
+        for j in range(weights.columns):
+            g = compute_objective_gradient(load(gradient, i, j), sample_count, load(weights, i, j), l2)
+            mean = fma(load(means, i, j), BETA_1, g * (1 - BETA_1))
+            store(means, i, j, flush_denormals(mean, FLUSH_THRESHOLD**2))
+            store(squares, i, j, fma(load(squares, i, j), BETA_2, fma(g * (1 - BETA_2), g, MIN_SQUARE)))
+
+
+@compiled
+def apply_adam(layout: Layout, settings: Settings, layer: int, rate: float, step: int) -> None:
+    """Move one layer's weights by Adam's step. A loop of its own lets the CPU overlap the slow roots and quotients."""
+    # The bias correction is folded into these two learning rates.
+    l1_rate = rate * np.sqrt(1 - BETA_2**step)
+    gradient_rate = rate * (np.sqrt(1 - BETA_2**step) / (1 - BETA_1**step))
+    weights = get_matrix(layout, layer, PACKED_WEIGHTS)
+    means, squares = get_matrix(layout, layer, FIRST_MOMENT), get_matrix(layout, layer, SECOND_MOMENT)
+    for i in range(weights.rows):
+        strength = load(get_matrix(layout, layer, LAMBDA), i, 0)  # zero in the row of the biases
+        decay = strength * (-rate if settings.regularizer == DECAY else 0.0)
+        if settings.regularizer == L1:
+            for j in range(weights.columns):
+                scale = sqrt(load(squares, i, j)) + EPSILON
+                w = fma(load(means, i, j) / scale, -gradient_rate, load(weights, i, j))
+                # L1 is preconditioned like the gradient, so that the two cancel at the objective's minimum.
+                w = apply_soft_threshold(w, strength / scale * l1_rate)
+                store(weights, i, j, flush_denormals(w, FLUSH_THRESHOLD))
+        else:
+            for j in range(weights.columns):
+                w, direction = load(weights, i, j), load(means, i, j) / (sqrt(load(squares, i, j)) + EPSILON)
+                w = fma(direction, -gradient_rate, fma(decay, w, w))
+                store(weights, i, j, flush_denormals(w, FLUSH_THRESHOLD))
+
+
+@compiled
+def apply_descent(layout: Layout, settings: Settings, layer: int, sample_count: int, rate: float) -> None:
+    """Move one layer's weights against the objective's gradient."""
+    weights, gradient = get_matrix(layout, layer, PACKED_WEIGHTS), pack_gradient(layout, layer)
+    for i in range(weights.rows):
+        strength = load(get_matrix(layout, layer, LAMBDA), i, 0)  # zero in the row of the biases
+        l2 = compute_l2_strength(settings, strength, i == weights.rows - 1)
+        for j in range(weights.columns):
+            w = load(weights, i, j)
+            g = compute_objective_gradient(load(gradient, i, j), sample_count, w, l2)
+            if settings.regularizer == DECAY:
+                w = fma(strength * -rate, w, w)
+            w = fma(g, -rate, w)
+            if settings.regularizer == L1:
+                w = apply_soft_threshold(w, strength * rate)
+            store(weights, i, j, flush_denormals(w, FLUSH_THRESHOLD))
+
+
+@compiled
 def update_weights(layout: Layout, settings: Settings, sample_count: int, rate: float, step: int) -> None:
     """Apply update number `step`, counted from 1, given the summed gradient of `sample_count` samples."""
-    # Adam's bias correction is folded into these two learning rates.
-    gradient_rate = rate * (np.sqrt(1 - BETA_2**step) / (1 - BETA_1**step)) if settings.adam else rate
-    l1_rate = rate * np.sqrt(1 - BETA_2**step) if settings.adam else rate
     for layer in range(len(layout.matrices)):
-        weights, gradient = get_matrix(layout, layer, PACKED_WEIGHTS), pack_gradient(layout, layer)
-        means, squares = get_matrix(layout, layer, FIRST_MOMENT), get_matrix(layout, layer, SECOND_MOMENT)
-        for i in range(weights.rows):
-            strength = load(get_matrix(layout, layer, LAMBDA), i, 0)  # zero in the row of the biases
-            l2 = compute_l2_strength(settings, strength, i == weights.rows - 1)
-            for j in range(weights.columns):
-                w = load(weights, i, j)
-                g, l1 = compute_objective_gradient(load(gradient, i, j), sample_count, w, l2), strength
-                if settings.adam:
-                    mean = fma(load(means, i, j), BETA_1, g * (1 - BETA_1))
-                    g = flush_denormals(g, MIN_GRADIENT)
-                    square = fma(load(squares, i, j), BETA_2, g * g * (1 - BETA_2))
-                    mean = flush_denormals(mean, FLUSH_THRESHOLD**2)
-                    square = flush_denormals(square, FLUSH_THRESHOLD**3)
-                    store(means, i, j, mean)
-                    store(squares, i, j, square)
-                    # L1 is preconditioned like the gradient, so that the two cancel at the objective's minimum.
-                    g, l1 = mean / (sqrt(square) + EPSILON), strength / (sqrt(square) + EPSILON)
-                if settings.regularizer == DECAY:
-                    w = fma(strength * -rate, w, w)
-                w = fma(g, -gradient_rate, w)
-                if settings.regularizer == L1:
-                    w = apply_soft_threshold(w, l1 * l1_rate)
-                store(weights, i, j, flush_denormals(w, FLUSH_THRESHOLD))
+        if settings.adam:
+            update_moments(layout, settings, layer, sample_count)
+            apply_adam(layout, settings, layer, rate, step)
+        else:
+            apply_descent(layout, settings, layer, sample_count, rate)
 
 
 @compiled

@@ -30,8 +30,9 @@ from l2lab.mlp.simd.lanes import (
 )
 
 # AVX-512 has 32 registers of sixteen floats; AVX2 and NEON have room for eight such values.
-# A shared `a` needs a register for its broadcast, so there its tiles are lower.
-TILE_ROWS, SHARED_TILE_ROWS, TILE_COLUMNS = (5, 5, 5) if "+avx512f" in CPU_FEATURES else (3, 2, 2)
+# A shared `a` needs a register for its broadcast, so there six sums fit only if they share one element of `b`.
+TILE_ROWS, TILE_COLUMNS = (5, 5) if "+avx512f" in CPU_FEATURES else (3, 2)
+SHARED_TILE_ROWS, SHARED_TILE_COLUMNS = (5, 5) if "+avx512f" in CPU_FEATURES else (6, 1)
 STRIP_LENGTH = 64  # terms summed in one call: few enough for a strip of `b` to stay in the L1 cache
 
 
@@ -46,8 +47,8 @@ def _emit_strip(builder: ir.IRBuilder, c: Matrix, a: Matrix, b: Matrix, add: ir.
     shared, height, width = tile
     cells, left_type = list(itertools.product(range(height), range(width))), FLOAT if shared else VECTOR
     sums = {cell: cgutils.alloca_once(builder, VECTOR) for cell in cells}
-    # A large network exceeds the cache, so full tiles prefetch the next tile of c and the next strip of b.
-    prefetch = (height, width) == (SHARED_TILE_ROWS if shared else TILE_ROWS, TILE_COLUMNS)
+    # Sixteen large networks exceed the cache, so their full tiles prefetch the next tile of c and the next strip of b.
+    prefetch = not shared and (height, width) == (TILE_ROWS, TILE_COLUMNS)
 
     def point_to(matrix: Matrix, row: ir.Value, column: int) -> ir.Value:
         return emit_pointer(builder, matrix, row, INT(column))
@@ -96,16 +97,24 @@ def _multiply_strip(
     typing: Context, c: types.Type, a: types.Type, b: types.Type, add: types.Type, height: types.Type
 ) -> Intrinsic:
     """Compute a `c` that is one tile wide, and whose row count is a multiple of `height`."""
-    shapes = itertools.product((0, 1), range(1, TILE_ROWS + 1), range(1, TILE_COLUMNS + 1))
-    tiles = [Tile(*shape) for shape in shapes]
+    tiles = [
+        Tile(shared, row + 1, column + 1)
+        for shared, shape in enumerate([(TILE_ROWS, TILE_COLUMNS), (SHARED_TILE_ROWS, SHARED_TILE_COLUMNS)])
+        for row, column in itertools.product(*map(range, shape))
+    ]
 
     def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: Values) -> None:
         arguments = [*(cgutils.alloca_once_value(builder, matrix) for matrix in values[:3]), values[3]]
         functions = [_get_strip_function(builder.module, tile, [a.type for a in arguments]) for tile in tiles]
         table = cgutils.global_constant(builder, "strips", ir.Constant.literal_array(functions))
         shared, width = unpack_matrix(builder, values[1]).shared, unpack_matrix(builder, values[0]).columns
-        row = builder.add(builder.mul(shared, INT(TILE_ROWS)), builder.sub(values[4], INT(1)))
-        index = builder.add(builder.mul(row, INT(TILE_COLUMNS)), builder.sub(width, INT(1)))
+        max_width = builder.select(
+            builder.trunc(shared, ir.IntType(1)), INT(SHARED_TILE_COLUMNS), INT(TILE_COLUMNS)
+        )
+        index = builder.add(
+            builder.mul(builder.sub(values[4], INT(1)), max_width), builder.sub(width, INT(1))
+        )
+        index = builder.add(index, builder.mul(shared, INT(TILE_ROWS * TILE_COLUMNS)))
         builder.call(builder.load(builder.gep(table, [INT(0), index])), arguments)
 
     return types.void(c, a, b, types.boolean, types.int64), emit
@@ -144,7 +153,10 @@ def matmul(c: Matrix, a: Matrix, b: Matrix, add: bool) -> None:
         terms = _get_chunk_length(b.rows - first, STRIP_LENGTH)
         left = 0
         while left < b.columns:
-            width = _get_chunk_length(b.columns - left, TILE_COLUMNS)
+            if a.shared:  # two calls, so that each divides by a constant
+                width = _get_chunk_length(b.columns - left, SHARED_TILE_COLUMNS)
+            else:
+                width = _get_chunk_length(b.columns - left, TILE_COLUMNS)
             strip = slice_matrix(b, first, terms, left, width)
             target, factor = slice_matrix(c, 0, upper, left, width), slice_matrix(a, 0, upper, first, terms)
             _multiply_strip(target, factor, strip, add, height)
