@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help setup figures test lint unit-test notebook-test verify book lab advise predict browser-test bench pins
+.PHONY: help setup figures clear-cache test lint unit-test notebook-test verify book lab advise predict browser-test bench pins
 
 # VENV= selects the virtual environment's directory, and PYTHON= the interpreter that creates it. Without
 # VENV=, an active conda environment is used if it has the packages of environment.yml.
@@ -19,7 +19,8 @@ export PYTHONPATH := $(CURDIR)
 
 # Command-line settings reach Python through the environment, unexpanded by make and by the shell.
 override PARAMS := $(value PARAMS)
-export PARAMS
+override SCHEDULER := $(value SCHEDULER)
+export PARAMS SCHEDULER
 ADVISE := TARGET TASK MODEL POSITIVE GROUP DROP KEEP CATEGORICAL MISSING HIDDEN SEED SHEET ENCODING OUT
 PREDICT := THRESHOLD SHEET ENCODING OUT
 SETTINGS := $(sort DATA MODEL $(ADVISE) $(PREDICT))
@@ -43,8 +44,11 @@ $(VENV)/installed: requirements.txt pyproject.toml
 	$(PY) -m pip install --quiet --no-deps --editable .
 	touch $@
 
-figures: setup ## Retrain and redraw everything. Or one, into results/: NOTEBOOK=patterns PARAMS='n_train=[10, 100]'
-	@$(PY) -m scripts.figures $(NOTEBOOK) --parameters="$$PARAMS"
+figures: setup ## Redraw everything, and train what is not cached. Or one, into results/: NOTEBOOK=patterns PARAMS='n_train=[10, 100]'
+	@$(PY) -m scripts.figures $(NOTEBOOK) --parameters="$$PARAMS" --scheduler="$$SCHEDULER"
+
+clear-cache: ## Delete the cached training results of make figures and make lab
+	rm -rf build/cache
 
 test: lint unit-test notebook-test ## The three below, then nbval on the verification notebook
 	$(PY) -m scripts.verify verification
@@ -62,14 +66,15 @@ unit-test: setup ## Run the unit tests
 notebook-test: setup ## Run every notebook at a tiny size
 	$(PYTEST) tests/test_notebooks.py
 
-verify: setup ## Retrain at full scale, and compare every output and table with the committed ones
+verify: setup ## Retrain without the cache, and compare every output, table and figure with the committed ones
 	$(PY) -m scripts.verify $(NOTEBOOK)
 
-book: setup ## Build the static site in build/book from the committed notebooks and docs, with no retraining
+book: setup ## Build the static site in build/book from the committed notebooks and docs. It executes no notebook
 	$(PY) -m scripts.book
 
 lab: setup ## Open JupyterLab
-	JUPYTER_PATH="$(CURDIR)/scripts/jupyter" $(PY) -m jupyterlab $(LAB_OPTIONS)
+	L2LAB_CACHE="$(CURDIR)/build/cache" JUPYTER_PATH="$(CURDIR)/scripts/jupyter" JUPYTER_CONFIG_PATH="$(CURDIR)/scripts/jupyter" \
+		$(PY) -m jupyterlab $(LAB_OPTIONS)
 
 advise: setup ## A model, a report and λ for your table: DATA=patients.csv TARGET=outcome (more in docs/advice.md)
 	@$(call check_settings,DATA $(ADVISE))$(PY) -m l2lab advise $(call format_options,$(ADVISE)) $(call format_files,DATA)

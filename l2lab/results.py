@@ -5,6 +5,7 @@ notebook has succeeded. Any other run writes to `results/`, which git ignores.
 """
 
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -22,9 +23,9 @@ def save_table(table: pd.DataFrame, name: str) -> None:
 
 
 def load_table(name: str) -> pd.DataFrame:
-    """Read data/<name>.csv from the staging directory if this run of `make` wrote it, or else from the project."""
-    path = get_output_directory() / "data" / f"{name}.csv"
-    if "L2LAB_OUTPUT" not in os.environ or not path.exists():
+    """Read data/<name>.csv from L2LAB_INPUT if this run of `make figures` wrote it, or else from the project."""
+    path = Path(os.environ.get("L2LAB_INPUT") or get_project_directory(), "data", f"{name}.csv")
+    if not path.exists():
         path = get_project_directory() / "data" / f"{name}.csv"
     return pd.read_csv(path, dtype={"hidden": str})
 
