@@ -6,12 +6,18 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from statistics import fmean
+
+from l2lab.cache import get_cache_directory, load_or_compute
 
 BAR_FORMAT = "{percentage:3.0f}% {bar} {elapsed}, {remaining} left"
 REFRESH_SECONDS, DELAY_SECONDS = 0.25, 1.0  # a job shorter than the delay shows no bar
+# Inside `map_with_progress`, the completed fractions of the current item's jobs. They replace those jobs' own bars.
+_item_progress: ContextVar[list[Callable[[], float]] | None] = ContextVar("item_progress", default=None)
 
 
 def is_headless() -> bool:
@@ -60,6 +66,9 @@ def show_progress(shown: bool, done: Callable[[], float]) -> Iterator[None]:
     The bar is text, since a saved notebook would display a widget as an error.
     """
     finished = threading.Event()
+    if shown and (item_progress := _item_progress.get()) is not None:
+        item_progress.append(done)
+        shown = False
 
     def refresh_bar() -> None:
         if finished.wait(DELAY_SECONDS):
@@ -70,7 +79,7 @@ def show_progress(shown: bool, done: Callable[[], float]) -> Iterator[None]:
         options = {"file": sys.stdout, "ncols": 70} if "ipykernel" in sys.modules else {"disable": None}
         with tqdm(total=1, leave=False, bar_format=BAR_FORMAT, **options) as bar:
             while not finished.wait(REFRESH_SECONDS):
-                bar.n = done()
+                bar.n = max(bar.n, done())
                 bar.refresh()
 
     with ThreadPoolExecutor(1) as executor:
@@ -80,6 +89,41 @@ def show_progress(shown: bool, done: Callable[[], float]) -> Iterator[None]:
             yield
         finally:
             finished.set()
+
+
+def map_with_progress[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Call a function for each item in turn, under one progress bar that replaces those of the sweeps inside.
+
+    Parameters
+    ----------
+    function : callable
+        Takes one item.
+    items : sequence
+        Each has an equal part of the bar.
+
+    Returns
+    -------
+    list
+        ``function(item)`` for each item.
+
+    Examples
+    --------
+    >>> from l2lab.parallel import map_with_progress
+    >>> map_with_progress(abs, [-1, 2])
+    [1, 2]
+    """
+    results: list[R] = []
+    jobs: list[Callable[[], float]] = []
+
+    def get_completed_fraction() -> float:
+        return (len(results) + max((done() for done in jobs.copy()), default=0)) / len(items)
+
+    with show_progress(True, get_completed_fraction), _item_progress.set(jobs):
+        for item in items:
+            result = function(item)
+            jobs.clear()
+            results.append(result)
+    return results
 
 
 def run_tasks[T](
@@ -135,10 +179,34 @@ def run_threads[T](
         return run_tasks(task, arguments, n_jobs)
 
 
-def _call_without_control[T](function: Callable[..., T], args: tuple[object, ...], _: TaskControl) -> T:
-    return function(*args)
+def _call_with_cache[T](
+    directory: Path | None, function: Callable[..., T], args: tuple[object, ...], control: TaskControl
+) -> T:
+    control.report()
+    return load_or_compute(directory, (function, args), lambda: function(*args))
 
 
 def map_parallel[T](function: Callable[..., T], cases: Iterable[tuple[object, ...]]) -> list[T]:
-    """Return `function(*case)` for each case, on all cores. A call cannot be cancelled, so keep it to seconds."""
-    return run_tasks(partial(_call_without_control, function), [(case,) for case in cases], -1, progress=True)
+    """Call a function for each case, on all cores, with a progress bar.
+
+    Parameters
+    ----------
+    function : callable
+        Under `make figures` and `make lab` its results are cached, so it must be pure, as for `call_cached`.
+        A call cannot be cancelled, so keep it to seconds.
+    cases : iterable of tuple
+        The arguments of each call.
+
+    Returns
+    -------
+    list
+        ``function(*case)`` for each case, in order.
+
+    Examples
+    --------
+    >>> from l2lab.parallel import map_parallel
+    >>> map_parallel(pow, [(2, 3), (3, 2)])
+    [8, 9]
+    """
+    task = partial(_call_with_cache, get_cache_directory(), function)
+    return run_tasks(task, [(case,) for case in cases], -1, progress=True)

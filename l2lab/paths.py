@@ -1,6 +1,7 @@
 """The project and output directories, and atomic file writes."""
 
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,7 +21,7 @@ def get_output_directory() -> Path:
 def write_atomically(path: Path) -> Iterator[Path]:
     """Yield a temporary path to write to, and rename it to `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary_path = path.with_name(f".{os.getpid()}-{path.name}")
+    temporary_path = path.with_name(f".{secrets.token_hex(6)}-{path.name}")  # unique among threads too
     try:
         yield temporary_path
         temporary_path.replace(path)

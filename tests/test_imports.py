@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import l2lab
+from l2lab.fingerprint import list_dependencies
 
 PACKAGE_DIRECTORY = Path(l2lab.__file__).parent
 # A module belongs to its longest prefix here, and may import from its own entry and from later ones.
@@ -16,7 +17,7 @@ LAYERS = [
     *("advice.report", "advice.screening", "advice.estimators", "advice.model", "advice.io"),
     *("claims", "plots", "results", "study", "conventions", "estimation", "formula"),
     *("distributions", "mlp", "mlp.simd"),
-    *("parallel", "memory", "paths", "checks"),
+    *("parallel", "cache", "fingerprint", "memory", "paths", "checks"),
 ]
 
 
@@ -63,3 +64,9 @@ def test_module_imports_no_higher_layer(module):
 
 def test_import_graph_has_no_cycle():
     TopologicalSorter({module: list_imports(module) - {module} for module in MODULES}).prepare()
+
+
+@pytest.mark.parametrize("module", [name for name in MODULES if name != "l2lab"])
+def test_cache_key_covers_every_import(module):
+    dependencies = set(list_dependencies(module))
+    assert {name for dependency in dependencies for name in list_imports(dependency)} <= dependencies

@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from l2lab import D1, D2, Table, best_lambda, memory, sweep, train
+from l2lab import D1, Table, best_lambda, memory, sweep, train
 from l2lab.distributions import Padded
-from l2lab.study import cache, methods
 
 SMALL_SWEEP = {"n_train": [10, 25], "hidden": [(3,), (4, 2)], "replicates": 2, "epochs": 30, "n_val": 40}
 
@@ -135,64 +134,6 @@ def test_accepts_lambdas_as_iterator_or_dataframe():
     pairs = [(0.1, 0.2), (0.3, 0.4), (0.5, 0.6)]
     for lambdas in iter(pairs), pd.DataFrame(pairs):
         assert_tables_equal(sweep(D1, lambdas=lambdas, **options), sweep(D1, lambdas=pairs, **options))
-
-
-def test_cache_writes_only_to_its_subdirectory(tmp_path):
-    sweep(D1, **SMALL_SWEEP, cache=tmp_path)
-    assert [path.name for path in tmp_path.iterdir()] == ["sweeps"]
-
-
-@pytest.fixture
-def training_calls(monkeypatch):
-    calls, original = [], methods.train_lanes
-    monkeypatch.setattr(methods, "train_lanes", lambda *arguments: calls.append(1) or original(*arguments))
-    return calls
-
-
-def test_cached_sweep_trains_only_missing_cells(tmp_path, training_calls):
-    sweep(D1, **SMALL_SWEEP | {"replicates": 1}, cache=tmp_path)
-    next(tmp_path.rglob("*.cell")).unlink()  # simulates a kill before this cell was cached
-    training_calls.clear()
-    resumed = sweep(D1, **SMALL_SWEEP, cache=tmp_path)
-    assert len(training_calls) == 4 + 1
-    assert_tables_equal(resumed, sweep(D1, **SMALL_SWEEP))
-
-
-def test_corrupt_cache_entry_is_recomputed(tmp_path, training_calls):
-    expected = sweep(D1, **SMALL_SWEEP, cache=tmp_path)
-    for fraction, path in zip(np.linspace(0, 0.999, 8), tmp_path.rglob("*.cell"), strict=True):
-        content = bytearray(path.read_bytes())
-        content[int(fraction * len(content))] ^= 1
-        path.write_bytes(content)
-    for _ in range(2):
-        assert_tables_equal(sweep(D1, **SMALL_SWEEP, cache=tmp_path), expected)
-    assert len(training_calls) == 16
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"distribution": D2},
-        {"seed": 1},
-        {"epochs": 31},
-        {"n_val": 41},
-        {"lambdas": [0.3]},
-        {"activation": "relu"},
-        {"standardize": False},
-    ],
-    ids=str,
-)
-def test_changed_setting_invalidates_cache(tmp_path, change):
-    sweep(D1, **SMALL_SWEEP, cache=tmp_path)
-    changed = {"distribution": D1} | SMALL_SWEEP | change
-    assert_tables_equal(sweep(**changed, cache=tmp_path), sweep(**changed))
-
-
-def test_changed_code_invalidates_cache(tmp_path, training_calls, monkeypatch):
-    sweep(D1, **SMALL_SWEEP, cache=tmp_path)
-    monkeypatch.setattr(cache, "CODE_VERSION", "edited")
-    sweep(D1, **SMALL_SWEEP, cache=tmp_path)
-    assert len(training_calls) == 16
 
 
 def test_cluster_gives_same_table_after_worker_is_killed(tmp_path, monkeypatch):

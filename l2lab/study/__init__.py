@@ -1,5 +1,5 @@
 """From many training runs to a result: `sweeps` runs them, `optima` selects λ*, and `power_laws` fits it.
 
-A sweep validates its arguments, builds a `plan`, fits each cell with one of the `methods`, optionally through
-the `cache`, and assembles its table in `columns`.
+A sweep validates its arguments, builds a `plan`, fits each cell with one of the `methods`, and assembles its
+table in `columns`.
 """

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from l2lab.cache import load_or_compute
 from l2lab.distributions import Distribution, draw_splits, standardized
 from l2lab.memory import check_memory
 from l2lab.mlp.architecture import Architecture
 from l2lab.mlp.likelihoods import build_likelihood
 from l2lab.mlp.training import Splits
 from l2lab.parallel import TaskControl, count_local_workers
-from l2lab.study.cache import load_or_compute
 from l2lab.study.methods import Columns, Grid, Method
 
 MEMORY_REMEDY = "use fewer samples, hidden units, replicates or checkpoints"
@@ -83,6 +83,4 @@ class Plan:
         )
         fit = partial(self.method.fit, control.report, *arguments)
         actual_sizes = {f"n_{name}": len(splits[name][1]) for name in self.held_out}
-        return actual_sizes, load_or_compute(
-            self.cache, (self.method, arguments), fit
-        ) if self.cache else fit()
+        return actual_sizes, load_or_compute(self.cache, (self.method, arguments), fit)

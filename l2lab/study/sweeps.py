@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from l2lab import checks
+from l2lab.cache import get_cache_directory
 from l2lab.distributions import Distribution, count_features, get_name
 from l2lab.mlp.architecture import Architecture
 from l2lab.mlp.simd.lanes import LANES
@@ -62,7 +63,7 @@ def sweep(
         grid = fitter.check_grid(lambdas, shape)
         architecture = Architecture(feature_count, shape, fitter.options.activation)
         grids[architecture] = np.split(grid, range(LANES, len(grid), LANES))
-    cache_directory = Path(cache).expanduser().absolute() / "sweeps" if cache else None
+    cache_directory = Path(cache).expanduser().absolute() if cache else get_cache_directory()
 
     plan = Plan(distribution, seed, held_out, standardize, fitter, cache_directory)
     cell_count = len(sizes) * len(replicate_indices) * sum(map(len, grids.values()))
