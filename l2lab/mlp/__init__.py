@@ -1,6 +1,6 @@
 """The hand-written MLP, sixteen networks at a time: one per SIMD lane.
 
 Read `backprop` first: it is the textbook algorithm for one network, with the output layer's loss in `losses`.
-`optimizers` follows its gradient to a minimum, and `sampling.hmc` to draws from the posterior. `training` and `sampling`
-are the entry points, and `ensemble` predicts.
+`optimizers` and `lbfgs` follow its gradient to a minimum, and `sampling` to draws from the posterior. The entry
+points are `training.train` and `sampling.sample_posterior`, and `ensemble` predicts.
 """

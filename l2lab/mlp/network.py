@@ -11,6 +11,7 @@ from l2lab.checks import Columns
 from l2lab.mlp.architecture import Architecture
 from l2lab.mlp.ensemble import Ensemble
 from l2lab.mlp.likelihoods import Bernoulli, Likelihood
+from l2lab.mlp.options import GRADIENT_TOLERANCE
 from l2lab.mlp.simd.lanes import Doubles, Floats, Integers
 
 if TYPE_CHECKING:
@@ -83,6 +84,13 @@ class Network:
     def settled(self) -> bool:
         """Whether a further epoch would change no loss by more than about 0.01."""
         return bool(not self.metrics or self.metrics["settled"][-1])
+
+    @property
+    def converged(self) -> bool:
+        """Whether L-BFGS met its tolerance. After another optimizer, whether the gradient's norm is under 0.0001."""
+        if "converged" in self.metrics:
+            return bool(self.metrics["converged"][-1])
+        return bool(self.metrics and self.metrics["gradient_norm"][-1] < GRADIENT_TOLERANCE)
 
     @property
     def history(self) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""The options of training and sampling, declared and validated once for the functions, `sweep` and the estimators."""
+"""The options of training, declared and validated once for `train`, `sweep` and the estimators."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,7 @@ from l2lab.mlp.likelihoods import Likelihood
 
 # Zero as a baseline, then Degener's Table 3 divided by his learning rate. Sixteen λ fill the lanes.
 LAMBDAS = [0.0, 1e-4, 2e-4, 4e-4, 0.001, 0.002, 0.004, 0.01, 0.02, 0.04, 0.1, 0.2, 0.4, 1.0, 2.0, 4.0]
+GRADIENT_TOLERANCE = 1e-4  # at a minimum, the Euclidean norm of the objective's gradient is below this
 MAX_LAMBDA = 10.0  # of any search: it makes every network constant, and is stable at a learning rate of 0.1
 # Each regularizer's default strengths, in the order of the codes in `optimizers`.
 GRIDS = {
@@ -30,7 +31,7 @@ class TrainingOptions:
     activation: str = "tanh"  # or "relu"
     likelihood: str | Likelihood = "bernoulli"  # or "categorical", "gaussian" or "student_t"
     batch_size: int | None = None  # None for the full batch; otherwise rows are reshuffled every epoch
-    optimizer: str = "gd"  # or "adam", with the penalty in the gradient
+    optimizer: str = "gd"  # or "adam", with the penalty in the gradient; or "lbfgs"
     anneal: bool = False  # decay the learning rate linearly to zero
     weight_variance: float = 1.0  # weights are initialised from N(0, weight_variance / fan_in)
     bias_start: str = "fan_in"  # N(0, 1 / fan_in); "zero"; or "unit" for N(0, 1)
@@ -43,12 +44,19 @@ class TrainingOptions:
         check_choice("activation", self.activation, ACTIVATIONS)
         if self.batch_size is not None:
             check_integer("batch_size", self.batch_size)
-        check_choice("optimizer", self.optimizer, ("gd", "adam"))
+        check_choice("optimizer", self.optimizer, ("gd", "adam", "lbfgs"))
         check_choice("anneal", self.anneal, (False, True))
         check_real("weight_variance", self.weight_variance, allow_zero=True)
         check_choice("bias_start", self.bias_start, ("fan_in", "zero", "unit"))
         check_choice("regularizer", self.regularizer, list(GRIDS))
         check_real("l2", self.l2, allow_zero=True)
+        if self.optimizer == "lbfgs":
+            for name, required in {"regularizer": "l2", "batch_size": None, "anneal": False}.items():
+                if getattr(self, name) != required:
+                    raise ValueError(
+                        f'optimizer="lbfgs" needs one differentiable objective and sets its own steps, so it cannot '
+                        f'serve {name}={getattr(self, name)!r}: use {name}={required!r}, or optimizer="adam"'
+                    )
 
     def check_strengths(self, lambdas: NDArray[np.float64]) -> None:
         """Weight decay multiplies a weight by 1 − learning_rate·λ, whose magnitude must be under 1."""

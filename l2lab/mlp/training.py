@@ -10,8 +10,10 @@ from l2lab import checks
 from l2lab.memory import check_memory
 from l2lab.mlp import losses, optimizers
 from l2lab.mlp.architecture import Architecture, check_saturation
-from l2lab.mlp.likelihoods import Likelihood, Targets, build_likelihood
-from l2lab.mlp.network import Metrics, Network
+from l2lab.mlp.likelihoods import Targets, build_likelihood
+from l2lab.mlp.metrics import assess_stability, compute_metrics
+from l2lab.mlp.minimizer import Minimizer, estimate_minimizer_bytes
+from l2lab.mlp.network import Network
 from l2lab.mlp.options import GRIDS, TrainingOptions
 from l2lab.mlp.simd.arrays import describe_matrix
 from l2lab.mlp.simd.lanes import LANES, Doubles
@@ -22,14 +24,18 @@ type Splits = dict[str, tuple[NDArray[np.floating], Targets]]  # "train" first, 
 type ProgressCallback = Callable[[float], object]  # receives the fraction done, and may raise to cancel
 
 WORK_PER_CALL = 1e8  # weights × samples in one call to the engine: about 50 ms, which bounds Ctrl-C's latency
-DIVERGENCE_RATIO = 5  # a training loss above this multiple of both its initial value and ln 2 has diverged
 MAX_CACHED_WEIGHTS = 8000  # beyond the first layer: with more, sixteen networks exceed an L2 cache
-SETTLED_TOLERANCE = 0.01  # on a loss's change in one epoch: about its sampling error on 2,000 samples
+MAX_CACHED_ADAM_PARAMETERS = 6000  # the same for all layers, with Adam's moments
 
 
-def estimate_training_bytes(architecture: Architecture, sample_count: int, checkpoint_count: int) -> int:
+def estimate_training_bytes(
+    architecture: Architecture, options: TrainingOptions, sample_count: int, checkpoint_count: int
+) -> int:
     """Return the memory that `train_lanes` needs."""
-    return estimate_workspace_bytes(architecture, sample_count) + 400 * LANES * checkpoint_count
+    workspace_bytes = estimate_workspace_bytes(architecture, sample_count)
+    if options.optimizer == "lbfgs":
+        workspace_bytes = 2 * workspace_bytes + estimate_minimizer_bytes(architecture)
+    return workspace_bytes + 400 * LANES * checkpoint_count
 
 
 def initialize_layers(
@@ -72,6 +78,9 @@ def train_lanes(
     network_count, train_count = len(lambdas), len(splits["train"][1])
     batch_size = int(min(options.batch_size or train_count, train_count))
     samples_per_row = choose_samples_per_row(architecture, network_count, batch_size)
+    exceeds_cache = options.optimizer == "adam" and architecture.parameter_count > MAX_CACHED_ADAM_PARAMETERS
+    if exceeds_cache and batch_size >= LANES:
+        samples_per_row = LANES
     if samples_per_row > 1 and network_count > 1:
 
         def train_one(index: int) -> Network:
@@ -112,23 +121,49 @@ def train_lanes(
         batch_size=batch_size,
         dropout_key=int(np.random.SeedSequence(list(seed)).generate_state(1)[0]) + 1,
     )
-    # `diverged` needs the loss at epoch 0, and `settled` the loss one epoch before each checkpoint.
-    recorded = np.unique([0, *checkpoints, *np.maximum(np.subtract(checkpoints, 1), 0)])
+    # Descent's `diverged` needs the loss at epoch 0, and its `settled` the loss one epoch before each checkpoint.
+    is_lbfgs = options.optimizer == "lbfgs"
+    earlier = [] if is_lbfgs else [0, *np.maximum(np.subtract(checkpoints, 1), 0)]
+    recorded = np.unique([*checkpoints, *earlier])
     records = np.zeros((len(recorded), len(sets) + 1, len(optimizers.RECORD_ROWS), LANES))
     rng = np.random.default_rng(list(seed))
     samples_per_call = WORK_PER_CALL * samples_per_row / architecture.cost_per_sample
     epochs_per_call = max(1, int(samples_per_call / (train_count + 10 * train_count / settings.batch_size)))
-    checkpoints_per_call = max(1, int(samples_per_call / sum(map(len, samples))))
-    epoch = 0
-    while epoch <= options.epochs:
-        on_progress(epoch / (options.epochs + 1))
-        first = int(np.searchsorted(recorded, epoch))
-        end = int(min([epoch + epochs_per_call, *recorded[first + checkpoints_per_call :][:1]]))
-        span = (epoch, end), recorded[first:], records[first:]
-        optimizers.run_epochs(workspace.layout, settings, sets, rng, *span)
-        epoch = end
+
+    def run_epochs(first: int, end: int, last_epoch: int) -> None:
+        index = np.searchsorted(recorded, first)
+        span = (first, end), recorded[index:], records[index:]
+        optimizers.run_epochs(workspace.layout, settings._replace(epochs=last_epoch), sets, rng, *span)
+
+    if is_lbfgs:
+        counts = range(1, LANES + 1)
+        min_lanes = 1 + sum(
+            choose_samples_per_row(architecture, n, batch_size) > samples_per_row for n in counts
+        )
+        minimizer, statuses = (
+            Minimizer(architecture, workspace, samples[0], lambdas, settings.l2, min_lanes),
+            [],
+        )
+        for epoch in recorded.tolist():
+            minimizer.advance(epoch, epochs_per_call, lambda: on_progress(minimizer.get_progress()))
+            run_epochs(epoch, epoch + 1, epoch)  # a last epoch only records
+            statuses.append(minimizer.get_status())
+    else:
+        checkpoints_per_call, epoch = max(1, int(samples_per_call / sum(map(len, samples)))), 0
+        while epoch <= options.epochs:
+            on_progress(epoch / (options.epochs + 1))
+            end = int(min([epoch + epochs_per_call, *recorded[recorded >= epoch][checkpoints_per_call:][:1]]))
+            run_epochs(epoch, end, settings.epochs)
+            epoch = end
     records = records[..., :network_count] if samples_per_row == 1 else records.cumsum(axis=-1)[..., -1:]
-    metrics = _compute_metrics(records, splits, options, architecture.likelihood)
+    sample_counts = {name: len(y) for name, (_, y) in splits.items()}
+    metrics = compute_metrics(records, sample_counts, architecture.likelihood)
+    if is_lbfgs:
+        converged, iterations = np.array(statuses, np.int64).swapaxes(0, 1)
+        metrics |= {"diverged": ~np.isfinite(metrics["objective"]), "settled": converged > 0}
+        metrics |= {"converged": converged > 0, "iterations": iterations}
+    else:
+        metrics |= assess_stability(metrics, options, train_count)
     epochs, indices = np.array(checkpoints), np.searchsorted(recorded, checkpoints)
     return [
         Network(
@@ -142,37 +177,6 @@ def train_lanes(
         )
         for lane, strengths in enumerate(lambdas.tolist())
     ]
-
-
-def _compute_metrics(
-    records: Doubles, splits: Splits, options: TrainingOptions, likelihood: Likelihood
-) -> Metrics:
-    """Return each metric with shape (checkpoints, networks)."""
-    metrics = {}
-    for index, (name, (_, y)) in enumerate(splits.items(), start=1):
-        metrics[f"{name}_loss"] = records[:, index, losses.LOSS] / len(y)
-        if not likelihood.is_regression:
-            metrics[f"{name}_accuracy"] = records[:, index, losses.CORRECT] / len(y)
-    loss, squared_gradient = metrics["train_loss"], records[:, 0, optimizers.SQUARED_GRADIENT]
-    metrics["objective"] = loss + records[:, 0, optimizers.PENALTY]
-    metrics["weight_norm"] = np.sqrt(records[:, 0, optimizers.SQUARED_WEIGHTS])
-    metrics["gradient_norm"] = np.sqrt(squared_gradient)
-    initial_loss, norm = np.maximum(loss[0], math.log(2)), metrics["weight_norm"]
-    is_stable = np.isfinite(metrics["objective"]) & (loss <= DIVERGENCE_RATIO * initial_loss)
-    if options.optimizer == "gd":
-        # Exploded weights can leave every ReLU inactive and the loss small. By the descent lemma, stable steps
-        # move the weights by at most √(2 · learning_rate · steps · initial loss).
-        train_count = len(splits["train"][1])
-        step_count = options.epochs * math.ceil(train_count / (options.batch_size or train_count))
-        max_distance = np.sqrt(2 * options.learning_rate * step_count * initial_loss)
-        is_stable &= norm <= DIVERGENCE_RATIO * (norm[0] + max_distance)
-    split_losses = np.array([metrics[f"{name}_loss"] for name in splits])
-    with np.errstate(invalid="ignore"):
-        change = abs(np.diff(split_losses, axis=1, prepend=np.inf)).max(axis=0)
-    if options.optimizer == "gd" and not options.anneal and options.regularizer in ("l2", "l1"):
-        # A run can oscillate between two points of equal loss. The first-order decrease of a step reveals that.
-        change = np.maximum(change, options.learning_rate * squared_gradient)
-    return {**metrics, "diverged": ~is_stable, "settled": change <= SETTLED_TOLERANCE}
 
 
 def train(
@@ -218,7 +222,9 @@ def train(
     architecture = Architecture(inputs.shape[1], widths, settings.activation, likelihood)
 
     groups = [(strengths[i : i + LANES], starts[i : i + LANES]) for i in range(0, len(starts), LANES)]
-    task_bytes = estimate_training_bytes(architecture, sum(len(y) for _, y in splits.values()), len(epochs))
+    task_bytes = estimate_training_bytes(
+        architecture, settings, sum(len(y) for _, y in splits.values()), len(epochs)
+    )
     result_bytes = len(starts) * (4 * architecture.parameter_count + 64 * len(epochs))
     required_bytes = task_bytes * count_local_workers(n_jobs, len(groups)) + result_bytes
     check_memory(required_bytes, "use fewer hidden units, λ or checkpoints")

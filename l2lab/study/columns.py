@@ -9,7 +9,7 @@ from l2lab.study.methods import Columns
 
 # Regular expressions that match the whole name of a metric. Every other column except λ is a setting.
 METRIC_PATTERNS = [
-    *(".*_loss", ".*_accuracy", ".*_norm", "objective", "diverged", "settled"),
+    *(".*_loss", ".*_accuracy", ".*_norm", "objective", "diverged", "settled", "converged", "iterations"),
     *("acceptance", "divergences", "disagreement", "inferred_.*", "r_hat", "effective_size"),
 ]
 

@@ -42,7 +42,7 @@ class DescentMethod:
     def estimate_bytes(self, architecture: Architecture, sample_count: int) -> tuple[int, int]:
         """Return the memory of a running cell, and of its rows."""
         checkpoint_count = len(self.checkpoints)
-        task_bytes = estimate_training_bytes(architecture, sample_count, checkpoint_count)
+        task_bytes = estimate_training_bytes(architecture, self.options, sample_count, checkpoint_count)
         return task_bytes, ROW_BYTES * LANES * checkpoint_count
 
     def fit(
