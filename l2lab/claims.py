@@ -1,7 +1,7 @@
 """Evaluate published claims against our estimates, by decision rules that are fixed before the run."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -39,9 +39,12 @@ class Claim:
 class Effect(Claim):
     """A slope or a difference of a reported size. The null hypothesis is zero."""
 
+    rounding: float = field(default=0.0, kw_only=True)
+
     def compute_tolerance(self, estimate: Estimate) -> float:
         is_inconclusive = estimate.low <= min(self.reported, 0) and max(self.reported, 0) <= estimate.high
-        return np.nan if is_inconclusive else estimate.compute_prediction_margin(self.reported_replicates)
+        prediction_margin = estimate.compute_prediction_margin(self.reported_replicates)
+        return np.nan if is_inconclusive else prediction_margin + self.rounding
 
     def decide_verdict(self, estimate: Estimate) -> str:
         if np.isnan(tolerance := self.compute_tolerance(estimate)):
@@ -92,6 +95,7 @@ def evaluate_claims(estimates: Mapping[Claim, Estimate]) -> pd.DataFrame:
     return table.assign(
         says=[descriptions.get(claim.id, claim.claim) for claim in estimates],
         tolerance=[round(claim.compute_tolerance(estimate), 4) for claim, estimate in estimates.items()],
+        rounding=[getattr(claim, "rounding", 0.0) for claim in estimates],
     )
 
 

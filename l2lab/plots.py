@@ -41,7 +41,7 @@ LABELS = {
     "error_factor": "standard error, as a factor",
     "arithmetic": "arithmetic mean",
     "error": "standard error",
-    "doubtful": "without a clear optimum",
+    "censored_fraction": "without a clear optimum",
     "lambda_1": "λ",
     "train_loss": "training loss",
     "val_loss": "validation loss",
@@ -99,7 +99,7 @@ def lambda_star(ax: Axes, best: pd.DataFrame, over: str, fit: PowerLaw | None = 
     line = ax.errorbar(means.index, geometric_means, errors, elinewidth=1, **style)[0]
     colour = line.get_color()
     ax.plot(best[over], best.best_lambda, ".", color=colour, alpha=0.08, mew=0, markersize=7, zorder=1)
-    censored_means = geometric_means[means.doubtful > 0.5]
+    censored_means = geometric_means[means.censored_fraction > 0.5]
     ax.plot(
         censored_means,
         linestyle="",

@@ -40,7 +40,7 @@ def test_linear_models_match_scikit_learn(count):
         options = {"optimizer": "lbfgs", "likelihood": likelihood, "row_weights": weights}
         for strength, network in zip(strengths, train(X, y, (), strengths, **options), strict=True):
             alpha = strength * weights.sum()
-            model = Ridge(alpha) if likelihood == "gaussian" else LogisticRegression(C=1 / alpha, tol=1e-9)
+            model = Ridge(alpha) if likelihood == "gaussian" else LogisticRegression(alpha=alpha, tol=1e-9)
             assert network.converged
             assert network.weights[0].ravel() == pytest.approx(
                 model.fit(X, y, weights).coef_.ravel(), abs=2e-3

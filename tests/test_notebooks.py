@@ -6,8 +6,6 @@ from scripts import notebooks, parameters
 # Overrides for a fast run. Each applies to the notebooks that have a parameter of that name and type.
 TINY = {
     "replicates": 3,
-    "costly_replicates": 2,
-    "control_replicates": 3,
     "epochs": 20,
     "long_epochs": 40,
     "n_train": [10, 50, 100],
@@ -19,6 +17,7 @@ TINY = {
     "extra_inputs": [3],
     "variances": [0.5, 2.0],
     "least_rows": 7000,
+    "min_row_count": 7000,
     "real": ["dengue"],
     "n_tables": 3,
     "train_rows": 60,
@@ -33,6 +32,7 @@ for_each_notebook = pytest.mark.parametrize("path", notebooks.find_notebooks([])
 def test_notebook_runs_at_tiny_size(path, tmp_path):
     defaults = parameters.read_defaults(path)
     overrides = {name: value for name, value in TINY.items() if type(defaults.get(name)) is type(value)}
+    overrides |= {name: 3 for name in defaults if name.endswith("_replicates")}
     notebook = nbformat.read(notebooks.execute_notebook(path, tmp_path, overrides), as_version=4)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs)

@@ -8,9 +8,8 @@ import pandas as pd
 from l2lab.study.columns import get_lambda_columns, get_setting_columns
 
 TIE_TOLERANCE = 1e-4  # closer losses are tied: a hundredth of their sampling error on 2,000 samples
-# Options that take a small tanh network to a minimum of its objective in 5,000 epochs. Notebook 9 checks them.
-TO_CONVERGENCE = {"optimizer": "adam", "learning_rate": 0.05, "anneal": True}
-GRADIENT_TOLERANCE = 1e-4  # a run has converged if its `gradient_norm` is below this
+# Options that take a network to a minimum of its objective. Notebook 9 checks them against Adam.
+TO_CONVERGENCE = {"optimizer": "lbfgs"}
 
 
 def _compute_group_ids(runs: pd.DataFrame, by: Sequence[str]) -> pd.Series:
@@ -123,17 +122,17 @@ def check_single_checkpoint(runs: pd.DataFrame, by: str | list[str]) -> None:
 def average_lambdas(best: pd.DataFrame, by: str | list[str]) -> pd.DataFrame:
     """Average λ* over replicates: geometrically, with the standard error as a factor, and arithmetically.
 
-    `doubtful` is the fraction of the optima that are not interior.
+    `censored_fraction` is the fraction of the optima that are not interior.
     """
     check_single_checkpoint(best, by)
-    groups = best.assign(log=np.log(best.best_lambda), doubtful=best.optimum != "interior").groupby(by)
+    groups = best.assign(log=np.log(best.best_lambda), is_censored=best.optimum != "interior").groupby(by)
     return pd.DataFrame(
         {
             "geometric": np.exp(groups.log.mean()),
             "error_factor": np.exp(groups.log.sem()),
             "arithmetic": groups.best_lambda.mean(),
             "error": groups.best_lambda.sem(),
-            "doubtful": groups.doubtful.mean(),
+            "censored_fraction": groups.is_censored.mean(),
             "val_loss": groups.val_loss.mean(),
         }
     )
