@@ -49,25 +49,9 @@ def load_or_compute[T](directory: Path | None, call: object, compute: Callable[[
 
 
 def call_cached[**P, T](function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    """Call a function, or load its result from the cache in L2LAB_CACHE.
+    """Return `function(*args, **kwargs)`, through the cache in L2LAB_CACHE.
 
-    Parameters
-    ----------
-    function : callable
-        A pure function: its result is picklable, and depends only on its arguments and the globals that it names.
-        A file that it reads is not part of the key, and its side effects do not happen on a hit.
-    *args, **kwargs
-        Its arguments.
-
-    Returns
-    -------
-    object
-        ``function(*args, **kwargs)``.
-
-    Examples
-    --------
-    >>> from l2lab.cache import call_cached
-    >>> call_cached(pow, 2, 10)
-    1024
+    `function` must be pure: its result is picklable, and depends only on its arguments and the globals that it names.
+    A file that it reads is not part of the key, and its side effects do not happen on a hit.
     """
     return load_or_compute(get_cache_directory(), (function, args, kwargs), lambda: function(*args, **kwargs))

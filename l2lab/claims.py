@@ -20,24 +20,62 @@ class Claim:
 
     id: str
     source: str
-    claim: str  # the name of the statistic
+    claim: str
     reported: float = np.nan
     _: KW_ONLY
-    says: str = ""  # the claim in words; required on one of the statistics that share an id
+    says: str = ""
     reported_replicates: int = 9
-    calibration: bool = False  # used to choose our interpretation of the thesis, so not an independent test
+    calibration: bool = False
 
     def compute_tolerance(self, estimate: Estimate) -> float:
-        """Return the largest |reported − estimate| that counts as replicated, or NaN if none does."""
+        """Return the largest difference from `reported` that counts as replicated, or NaN if none does.
+
+        :meta private:
+        """
         return np.nan
 
     def decide_verdict(self, estimate: Estimate) -> str:
+        """Judge the claim.
+
+        Parameters
+        ----------
+        estimate : Estimate
+            Our measurement of its statistic.
+
+        Returns
+        -------
+        str
+            "replicated", "same direction", "inconclusive" or "not replicated".
+        """
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Effect(Claim):
-    """A slope or a difference of a reported size. The null hypothesis is zero."""
+    """A slope or a difference of a reported size. The null hypothesis is zero.
+
+    Parameters
+    ----------
+    id, source, claim : str
+        A short name, the place in the publication, and the statistic's name.
+    reported : float, default=nan
+        The published value.
+    says : str, default=""
+        The claim in words. One of the statistics that share an `id` needs it.
+    reported_replicates : int, default=9
+        The publication's number of data sets.
+    calibration : bool, default=False
+        Whether the claim helped to choose an interpretation, and so is no independent test.
+    rounding : float, default=0.0
+        Half a unit of the last published digit. It widens the range that counts as replicated.
+
+    Examples
+    --------
+    >>> from l2lab.claims import Effect
+    >>> from l2lab.study.estimates import bootstrap
+    >>> Effect("slope", "Fig. 1", "Slope", 2.0).decide_verdict(bootstrap([0.9, 1.0, 1.1, 1.0]))
+    'same direction'
+    """
 
     rounding: float = field(default=0.0, kw_only=True)
 
@@ -57,7 +95,30 @@ class Effect(Claim):
 
 @dataclass(frozen=True, kw_only=True)
 class Level(Claim):
-    """A level, or the absence of an effect, that should hold within an equivalence `margin`."""
+    """A level, or the absence of an effect, that should hold within an equivalence margin.
+
+    Parameters
+    ----------
+    id, source, claim : str
+        A short name, the place in the publication, and the statistic's name.
+    reported : float, default=nan
+        The published value.
+    says : str, default=""
+        The claim in words. One of the statistics that share an `id` needs it.
+    reported_replicates : int, default=9
+        The publication's number of data sets.
+    calibration : bool, default=False
+        Whether the claim helped to choose an interpretation, and so is no independent test.
+    margin : float
+        The largest difference from `reported` that does not matter.
+
+    Examples
+    --------
+    >>> from l2lab.claims import Level
+    >>> from l2lab.study.estimates import bootstrap
+    >>> Level("loss", "Fig. 1", "Loss", 1.1, margin=0.3).decide_verdict(bootstrap([0.9, 1.0, 1.1, 1.0]))
+    'replicated'
+    """
 
     margin: float
 
@@ -76,14 +137,54 @@ class Level(Claim):
 
 @dataclass(frozen=True)
 class Comparison(Claim):
-    """A paired difference that is claimed to be positive. The null hypothesis is zero."""
+    """A paired difference that is claimed to be positive. The null hypothesis is zero.
+
+    Parameters
+    ----------
+    id, source, claim : str
+        A short name, the place in the publication, and the statistic's name.
+    reported : float, default=nan
+        The published value.
+    says : str, default=""
+        The claim in words. One of the statistics that share an `id` needs it.
+    reported_replicates : int, default=9
+        The publication's number of data sets.
+    calibration : bool, default=False
+        Whether the claim helped to choose an interpretation, and so is no independent test.
+
+    Examples
+    --------
+    >>> from l2lab.claims import Comparison
+    >>> from l2lab.study.estimates import bootstrap
+    >>> Comparison("gain", "Fig. 1", "Gain").decide_verdict(bootstrap([0.9, 1.0, 1.1, 1.0]))
+    'replicated'
+    """
 
     def decide_verdict(self, estimate: Estimate) -> str:
         return REPLICATED if estimate.low > 0 else NOT_REPLICATED if estimate.high < 0 else INCONCLUSIVE
 
 
 def evaluate_claims(estimates: Mapping[Claim, Estimate]) -> pd.DataFrame:
-    """Return a row for each claim, with the columns of data/claims.csv."""
+    """Judge each claim by our estimate of it.
+
+    Parameters
+    ----------
+    estimates : mapping of Claim to Estimate
+        The claims, with our measurements.
+
+    Returns
+    -------
+    DataFrame
+        A row for each, with the columns of data/claims.csv.
+
+    Examples
+    --------
+    >>> from l2lab.claims import Comparison, evaluate_claims
+    >>> from l2lab.study.estimates import bootstrap
+    >>> claims = evaluate_claims({Comparison("gain", "Fig. 1", "Gain"): bootstrap([0.9, 1.0, 1.1])})
+    >>> claims.verdict.tolist()
+    ['replicated']
+    """
     descriptions = {claim.id: claim.says for claim in estimates if claim.says}
     columns = ["id", "source", "claim", "reported", "measured", "low", "high", "verdict", "calibration"]
     rows = [
@@ -146,6 +247,27 @@ def summarize_claims(claims: pd.DataFrame) -> str:
 
 
 def save_claims(claims: pd.DataFrame, notebook: str) -> pd.DataFrame:
-    """Write data/claims/<notebook>.csv, and return the claims formatted for display."""
+    """Write claims to data/claims/<notebook>.csv in the output directory.
+
+    Parameters
+    ----------
+    claims : DataFrame
+        Rows of `evaluate_claims`.
+    notebook : str
+        The study's name.
+
+    Returns
+    -------
+    DataFrame
+        The claims, formatted for display.
+
+    Examples
+    --------
+    >>> from l2lab.claims import Comparison, evaluate_claims, save_claims
+    >>> from l2lab.study.estimates import bootstrap
+    >>> claims = evaluate_claims({Comparison("gain", "Fig. 1", "Gain"): bootstrap([0.9, 1.0, 1.1])})
+    >>> save_claims(claims, "example").thesis.tolist()
+    ['above 0']
+    """
     save_table(claims, f"claims/{notebook}")
     return format_claims(claims)

@@ -192,8 +192,8 @@ def map_parallel[T](function: Callable[..., T], cases: Iterable[tuple[object, ..
     Parameters
     ----------
     function : callable
-        Under `make figures` and `make lab` its results are cached, so it must be pure, as for `call_cached`.
-        A call cannot be cancelled, so keep it to seconds.
+        Under `make figures` and `make lab` its results are cached, so it must be pure: it reads no file,
+        and has no side effect. A call cannot be cancelled, so keep it to seconds.
     cases : iterable of tuple
         The arguments of each call.
 

@@ -1,7 +1,7 @@
 """Plots that several notebooks share. Each quantity has the same colour in every figure."""
 
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypedDict, Unpack
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -51,20 +51,65 @@ LABELS = {
 }
 
 
+class LineKeywords(TypedDict, total=False):
+    color: Any
+    marker: str
+    linestyle: str
+    linewidth: float
+    markersize: float
+    label: str | None
+
+
+class FigureKeywords(TypedDict, total=False):
+    figsize: tuple[float, float]
+    sharex: Any
+    sharey: Any
+    width_ratios: list[float]
+    height_ratios: list[float]
+
+
 class Classifier(Protocol):
     def predict_proba(self, X: ArrayLike) -> NDArray[np.float64]:
         """Return the probability of class 1, with shape (samples,)."""
 
 
 def use_style() -> None:
-    """Apply the project's style sheet, and display DataFrames without truncation."""
+    """Apply the project's style sheet, and display DataFrames without truncation.
+
+    Examples
+    --------
+    >>> from l2lab import plots
+    >>> plots.use_style()
+    """
     plt.style.use(Path(__file__).with_name("l2lab.mplstyle"))
     pd.set_option("display.width", 200)
     pd.set_option("display.max_rows", 200, "display.max_columns", 50, "display.max_colwidth", 120)
 
 
-def panels(*titles: str, columns: int = 2, **options: Any) -> tuple[Figure, list[Axes]]:
-    """Return a figure with one titled panel per title, and the panels in reading order."""
+def panels(*titles: str, columns: int = 2, **options: Unpack[FigureKeywords]) -> tuple[Figure, list[Axes]]:
+    """Create a figure with a panel for each title.
+
+    Parameters
+    ----------
+    *titles : str
+        The panels' titles, in reading order.
+    columns : int, default=2
+        The most panels in a row.
+    figsize, sharex, sharey, width_ratios, height_ratios : default as in Matplotlib
+        Passed to ``plt.subplots``, like any other keyword. The default size follows the number of panels.
+
+    Returns
+    -------
+    figure : matplotlib.figure.Figure
+        The figure.
+    axes : list of matplotlib.axes.Axes
+        The panels.
+
+    Examples
+    --------
+    >>> from l2lab import plots
+    >>> figure, (left, right) = plots.panels("(a)", "(b)", sharey=True)
+    """
     columns = min(columns, len(titles))
     row_count = -(-len(titles) // columns)
     options.setdefault("figsize", ({1: 5.8, 2: 9.4}.get(columns, 11), 3.4 * row_count))
@@ -85,10 +130,33 @@ def label_axes(ax: Axes, x: str, y: str) -> None:
     ax.xaxis.set_minor_formatter("")
 
 
-def lambda_star(ax: Axes, best: pd.DataFrame, over: str, fit: PowerLaw | None = None, **style: Any) -> None:
+def lambda_star(
+    ax: Axes, best: pd.DataFrame, over: str, fit: PowerLaw | None = None, **style: Unpack[LineKeywords]
+) -> None:
     """Draw λ*: the replicates faintly, their geometric mean with its standard error, and a fitted law.
 
     A mean is hollow if most of its replicates are on a plateau, at an edge of the grid, or unsettled.
+
+    Parameters
+    ----------
+    ax : matplotlib.axes.Axes
+        Where to draw.
+    best : DataFrame
+        Rows of `best_lambda`.
+    over : str
+        The column on the x axis.
+    fit : PowerLaw, default=None
+        Drawn as a line, with its slope in the label.
+    color, marker, linestyle, linewidth, markersize, label : default as in Matplotlib
+        Line properties. Any other is passed on too.
+
+    Examples
+    --------
+    >>> from l2lab import D1, best_lambda, plots, power_law, sweep
+    >>> runs = sweep(D1, n_train=[20, 80], replicates=3, optimizer="lbfgs", n_val=300)
+    >>> fit = power_law(best_lambda(runs), over="n_train", face_value=True)
+    >>> figure, (ax,) = plots.panels("Best λ")
+    >>> plots.lambda_star(ax, best_lambda(runs), "n_train", fit, label="D1")
     """
     means = average_lambdas(best, over)
     geometric_means, factor = means.geometric, means.error_factor
@@ -117,14 +185,56 @@ def lambda_star(ax: Axes, best: pd.DataFrame, over: str, fit: PowerLaw | None = 
         ax.set_title("hollow: mostly no clear optimum", loc="right", fontsize=7, color="0.4")
 
 
-def slope_guide(ax: Axes, fit: PowerLaw, slope: float, **style: Any) -> None:
-    """Draw a reference line with `slope` through the midpoint of `fit`."""
+def slope_guide(ax: Axes, fit: PowerLaw, slope: float, **style: Unpack[LineKeywords]) -> None:
+    """Draw a reference line through the midpoint of a fit.
+
+    Parameters
+    ----------
+    ax : matplotlib.axes.Axes
+        Where to draw.
+    fit : PowerLaw
+        Gives the midpoint and the range.
+    slope : float
+        On log axes.
+    color, marker, linestyle, linewidth, markersize, label : default as in Matplotlib
+        Line properties. Any other is passed on too.
+
+    Examples
+    --------
+    >>> from l2lab import D1, best_lambda, plots, power_law, sweep
+    >>> runs = sweep(D1, n_train=[20, 80], replicates=3, optimizer="lbfgs", n_val=300)
+    >>> fit = power_law(best_lambda(runs), over="n_train", face_value=True)
+    >>> figure, (ax,) = plots.panels("Best λ")
+    >>> plots.slope_guide(ax, fit, -1, label="1/N")
+    """
     span, midpoint = np.array(fit.span), np.sqrt(np.prod(fit.span))
     ax.plot(span, fit(midpoint) * (span / midpoint) ** slope, **style)
 
 
-def plot_mean_curve(ax: Axes, runs: pd.DataFrame, x: str, y: str = "val_loss", **style: Any) -> None:
-    """Draw the mean of column `y` over replicates, with its standard error. The log axis omits `x` = 0."""
+def plot_mean_curve(
+    ax: Axes, runs: pd.DataFrame, x: str, y: str = "val_loss", **style: Unpack[LineKeywords]
+) -> None:
+    """Draw the mean of a column over replicates, with its standard error.
+
+    Parameters
+    ----------
+    ax : matplotlib.axes.Axes
+        Where to draw.
+    runs : DataFrame
+        Rows of `sweep`, at one checkpoint.
+    x : str
+        The column on the x axis, which is logarithmic and omits zero.
+    y : str, default="val_loss"
+        The column to average.
+    color, marker, linestyle, linewidth, markersize, label : default as in Matplotlib
+        Line properties. Any other is passed on too.
+
+    Examples
+    --------
+    >>> from l2lab import D1, plots, sweep
+    >>> figure, (ax,) = plots.panels("Loss over λ")
+    >>> plots.plot_mean_curve(ax, sweep(D1, 20, replicates=3, epochs=50), "lambda_1")
+    """
     check_single_checkpoint(runs, x)
     groups = runs[runs[x] > 0].groupby(x)[y]
     ax.errorbar(groups.mean().index, groups.mean(), groups.sem().fillna(0), elinewidth=1, **style)
@@ -149,7 +259,23 @@ def plot_loss_limits(ax: Axes, bayes_loss: float) -> None:
 
 
 def plot_learning_curves(ax: Axes, history: pd.DataFrame) -> None:
-    """Draw the losses of one network over epochs: from `Network.history`, or from its rows of a sweep."""
+    """Draw the losses of one network over the epochs.
+
+    Parameters
+    ----------
+    ax : matplotlib.axes.Axes
+        Where to draw.
+    history : DataFrame
+        `Network.history`, or one network's rows of a sweep.
+
+    Examples
+    --------
+    >>> from l2lab import Planar, plots, train
+    >>> X, y = Planar("moons").sample(50, seed=0)
+    >>> (network,) = train(X, y, epochs=100, checkpoints=range(0, 100, 10))
+    >>> figure, (ax,) = plots.panels("Moons")
+    >>> plots.plot_learning_curves(ax, network.history)
+    """
     history = history.reset_index()
     for column, style, name in CURVES:
         if column in history:
@@ -174,7 +300,27 @@ def compute_square_limits(X: ArrayLike) -> tuple[float, float]:
 
 
 def plot_decision_boundary(ax: Axes, model: Classifier, X: ArrayLike, y: ArrayLike) -> None:
-    """Draw 2-D samples over the model's probability of class 1, with the contour at ½."""
+    """Draw two-dimensional samples over a model's probability of class 1, with the contour at ½.
+
+    Parameters
+    ----------
+    ax : matplotlib.axes.Axes
+        Where to draw.
+    model : Network or Posterior
+        Any object whose ``predict_proba`` returns the probability of class 1.
+    X : array-like of shape (n_samples, 2)
+        Features.
+    y : array-like of shape (n_samples,)
+        Labels, 0 or 1.
+
+    Examples
+    --------
+    >>> from l2lab import Planar, plots, train
+    >>> X, y = Planar("moons").sample(50, seed=0)
+    >>> (network,) = train(X, y, epochs=100, checkpoints=range(0, 100, 10))
+    >>> figure, (ax,) = plots.panels("Moons")
+    >>> plots.plot_decision_boundary(ax, network, X, y)
+    """
     coordinates = np.linspace(*compute_square_limits(X), 150)
     grid = np.stack(np.meshgrid(coordinates, coordinates), axis=-1)
     probability = model.predict_proba(grid.reshape(-1, 2)).reshape(grid.shape[:2])

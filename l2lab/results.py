@@ -17,13 +17,49 @@ if TYPE_CHECKING:
 
 
 def save_table(table: pd.DataFrame, name: str) -> None:
-    """Write data/<name>.csv, with six significant digits and without the index."""
+    """Write a table to data/<name>.csv in the output directory, with six significant digits.
+
+    Parameters
+    ----------
+    table : DataFrame
+        Its index is not written.
+    name : str
+        The file name, without the suffix.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from l2lab.results import save_table
+    >>> save_table(pd.DataFrame({"slope": [-2 / 3]}), "example")
+    >>> pd.read_csv("results/data/example.csv").slope.tolist()
+    [-0.666667]
+    """
     with write_atomically(get_output_directory() / "data" / f"{name}.csv") as path:
         table.to_csv(path, index=False, float_format="%.6g", lineterminator="\n")
 
 
 def load_table(name: str) -> pd.DataFrame:
-    """Read data/<name>.csv from L2LAB_INPUT if this run of `make figures` wrote it, or else from the project."""
+    """Read the project's data/<name>.csv, or the new one if this run of ``make figures`` has written it.
+
+    Parameters
+    ----------
+    name : str
+        The file name, without the suffix.
+
+    Returns
+    -------
+    DataFrame
+        The table.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from l2lab.results import load_table
+    >>> Path("data").mkdir(exist_ok=True)
+    >>> _ = Path("data/example.csv").write_text("slope\\n-1.5")
+    >>> load_table("example").slope.tolist()
+    [-1.5]
+    """
     path = Path(os.environ.get("L2LAB_INPUT") or get_project_directory(), "data", f"{name}.csv")
     if not path.exists():
         path = get_project_directory() / "data" / f"{name}.csv"
@@ -31,7 +67,24 @@ def load_table(name: str) -> pd.DataFrame:
 
 
 def save_figure(figure: Figure, name: str) -> None:
-    """Write figures/<name>.png and .pdf without timestamps, so that the bytes are reproducible."""
+    """Write figures/<name>.png and .pdf in the output directory. The same figure gives the same bytes.
+
+    Parameters
+    ----------
+    figure : matplotlib.figure.Figure
+        The figure.
+    name : str
+        The file name, without the suffix.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from matplotlib.figure import Figure
+    >>> from l2lab.results import save_figure
+    >>> save_figure(Figure(), "example")
+    >>> Path("results/figures/example.pdf").exists()
+    True
+    """
     for suffix, metadata in {"png": {}, "pdf": {"CreationDate": None}}.items():
         with write_atomically(get_output_directory() / "figures" / f"{name}.{suffix}") as path:
             figure.savefig(path, metadata=metadata)

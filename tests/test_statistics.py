@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from l2lab import LAMBDAS, power_law
+from l2lab import LAMBDAS, best_lambda, power_law
 from l2lab.claims import Comparison, Effect, Level, evaluate_claims, format_claims, summarize_claims
 from l2lab.study.estimates import Estimate, bootstrap
 from l2lab.study.power_laws import CensoredError
@@ -161,3 +161,21 @@ def test_summary_groups_claims_and_excludes_calibration():
     text = summarize_claims(table)
     assert "| Of 2 |" in text and "| replicated | 1 | B |" in text and "| mixed | 1 | A |" in text
     assert format_claims(table).loc["A", "2"].tolist() == ["above 0", "−1 (−2 to −0.0001)", "not replicated"]
+
+
+def test_identical_optima_leave_the_grid_resolution_in_the_interval():
+    """Optima that round to the same point of a grid with step 2 have slopes of up to ±0.5 over a factor of four."""
+    runs = pd.DataFrame(
+        {"replicate": replicate, "n_train": n, "hidden": "5", "lambda_1": 2.0**k, "val_loss": abs(k)}
+        for replicate in range(9)
+        for n in (10, 40)
+        for k in range(-3, 4)
+    )
+    fit = power_law(best_lambda(runs), "n_train", face_value=True)
+    assert fit.slope == 0 and 0.4 < fit.high < 0.55
+
+
+def test_rounding_of_the_source_widens_the_replicated_range():
+    estimate = bootstrap(-1.18 + np.linspace(-0.05, 0.05, 36))
+    verdicts = [Effect("", "", "", -1.1, rounding=r).decide_verdict(estimate) for r in (0, 0.005, 0.07)]
+    assert verdicts == ["same direction", "same direction", "replicated"]

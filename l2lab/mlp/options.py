@@ -1,6 +1,7 @@
 """The options of training, declared and validated once for `train`, `sweep` and the estimators."""
 
 from dataclasses import dataclass
+from typing import Literal, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,6 +21,27 @@ GRIDS = {
     "decay": [0.0, *LAMBDAS[2:], MAX_LAMBDA],  # under Adam it must be far larger than L2
     "dropout": [0.0, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99],
 }
+
+
+class ModelKeywords(TypedDict, total=False):
+    """The keyword arguments that training and sampling share."""
+
+    activation: str
+    likelihood: str | Likelihood
+
+
+class TrainingKeywords(ModelKeywords, total=False):
+    """`TrainingOptions` as keyword arguments, for editors and type checkers."""
+
+    epochs: int
+    learning_rate: float
+    batch_size: int | None
+    optimizer: Literal["gd", "adam", "lbfgs"]
+    anneal: bool
+    weight_variance: float
+    bias_start: Literal["fan_in", "zero", "unit"]
+    regularizer: Literal["l2", "l1", "decay", "dropout"]
+    l2: float
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,7 +15,7 @@ from l2lab.mlp.likelihoods import Targets, build_likelihood
 from l2lab.mlp.metrics import assess_stability, compute_metrics
 from l2lab.mlp.minimizer import Minimizer, estimate_minimizer_bytes
 from l2lab.mlp.network import Network
-from l2lab.mlp.options import GRIDS, TrainingOptions
+from l2lab.mlp.options import GRIDS, TrainingKeywords, TrainingOptions
 from l2lab.mlp.simd.arrays import describe_matrix
 from l2lab.mlp.simd.lanes import LANES, Doubles
 from l2lab.mlp.workspace import Workspace, estimate_workspace_bytes, pack_samples
@@ -192,16 +193,79 @@ def train(
     starts: Sequence[int] | None = None,
     on_progress: ProgressCallback | None = None,
     n_jobs: int | None = -1,
-    **options: object,
+    **options: Unpack[TrainingKeywords],
 ) -> list[Network]:
-    """Return one trained network per entry of `lambdas`. X has shape (samples, features) and is not rescaled.
+    """Train one multilayer perceptron for each λ, sixteen at a time.
 
-    An entry is one λ for all layers, or a tuple with one per weight layer, input side first. All networks have
-    the same initial weights, unless `starts` gives each the index of an initialisation. `Network.history` has the
-    losses and accuracies, also on `validation`, after the last epoch and each of `checkpoints`. `row_weights` weights
-    the training loss. `on_progress`
-    receives the fraction done many times a second, and may raise to cancel. For `options`, such as epochs,
-    likelihood and regularizer, see `TrainingOptions`.
+    The objective is the mean loss plus (λ / 2) · Σ w² for each weight layer. Biases are not penalized. The defaults
+    are those of Degener (2022).
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+        Features. They are not rescaled, so standardise them.
+    y : array-like of shape (n_samples,)
+        Targets, as `likelihood` needs them.
+    hidden : int or sequence of int, default=(20,)
+        The number of units in each hidden layer. ``()`` gives a linear model.
+    lambdas : float, tuple or list, default=0.0
+        A list has an entry for each network. An entry is one λ for all layers, or a tuple with one per weight layer,
+        input side first.
+    row_weights : array-like of shape (n_samples,), default=None
+        Nonnegative weights, which make the training loss a weighted mean.
+    seed : int, default=0
+        Seeds the initial weights, the order of the rows and dropout.
+    validation : tuple of (X, y), default=None
+        Further samples, whose loss and accuracy go into `Network.history`.
+    checkpoints : array-like of int, default=None
+        Epochs after which to record `Network.history`, beside the last one.
+    starts : sequence of int, default=None
+        The index of each network's initialization. By default all have the same one.
+    on_progress : callable, default=None
+        Receives the completed fraction many times a second, and may raise to cancel.
+    n_jobs : int or None, default=-1
+        The number of threads, as in joblib. It never changes a result.
+    epochs : int, default=5000
+        Passes over the samples. For L-BFGS, the most iterations, each of one gradient. 0 returns the initial weights.
+    learning_rate : float, default=0.1
+        With gradient descent or decay, ``learning_rate * λ`` must be under 2. L-BFGS does not use it.
+    activation : {"tanh", "relu"}, default="tanh"
+        Of the hidden units.
+    likelihood : str or Likelihood, default="bernoulli"
+        ``"bernoulli"`` for labels 0 and 1, ``"categorical"`` for integers from 0, and ``"gaussian"`` or
+        ``"student_t"`` for numbers of order 1.
+    batch_size : int or None, default=None
+        None is the full batch. Otherwise the rows are shuffled in every epoch.
+    optimizer : {"gd", "adam", "lbfgs"}, default="gd"
+        Gradient descent; Adam, with the penalty in the gradient; or L-BFGS, which stops each network at its own
+        minimum and sets `Network.converged`. L-BFGS needs the full batch and ``regularizer="l2"``.
+    anneal : bool, default=False
+        Decay the learning rate linearly to zero.
+    weight_variance : float, default=1.0
+        The initial weights are drawn from N(0, weight_variance / fan_in).
+    bias_start : {"fan_in", "zero", "unit"}, default="fan_in"
+        The initial biases are drawn from N(0, 1 / fan_in), are zero, or are drawn from N(0, 1).
+    regularizer : {"l2", "l1", "decay", "dropout"}, default="l2"
+        What `lambdas` is the strength of. ``"decay"`` is the ``weight_decay`` of AdamW, and the strength of
+        ``"dropout"`` is the fraction of inputs dropped.
+    l2 : float, default=0.0
+        A further λ on all weights, to combine L2 with another regularizer.
+
+    Returns
+    -------
+    list of Network
+        One for each entry of `lambdas`.
+
+    Examples
+    --------
+    >>> from l2lab import D1, train
+    >>> from l2lab.distributions import standardized
+    >>> X, y = D1.sample(50, seed=0)
+    >>> weak, strong = train(standardized(X, X), y, hidden=(5,), lambdas=[0.01, 0.1], optimizer="lbfgs")
+    >>> weak.converged
+    True
+    >>> bool(weak.history.train_loss.item() < strong.history.train_loss.item())
+    True
     """
     settings, widths = checks.check_options(TrainingOptions, options), checks.check_hidden(hidden)
     strengths, epochs = checks.check_lambdas(lambdas, widths), settings.check_checkpoints(checkpoints)

@@ -14,10 +14,31 @@ RESAMPLE_COUNT = 4000
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """A point estimate and its bootstrap distribution. Formats as "value (low to high)"."""
+    """A point estimate and its bootstrap distribution. It formats as "value (low to high)".
+
+    Subtracting two estimates from the same replicates gives their paired difference.
+
+    Attributes
+    ----------
+    value : float
+        The estimate.
+    deviations : ndarray of shape (n_resamples,)
+        Centred bootstrap draws, whose RMS is the standard error.
+    replicates : int
+        The number of independent replicates.
+
+    Examples
+    --------
+    >>> from l2lab.study.estimates import bootstrap
+    >>> difference = bootstrap([2.0, 4.2, 6.0, 8.2]) - bootstrap([1, 3, 5, 7])
+    >>> f"{difference:.1f}"
+    '1.1 (0.9 to 1.3)'
+    >>> difference.compute_prediction_margin(4) > difference.margin
+    True
+    """
 
     value: float
-    deviations: FloatArray = field(repr=False)  # centred bootstrap draws, whose RMS is the standard error
+    deviations: FloatArray = field(repr=False)
     replicates: int
 
     @property
@@ -27,14 +48,27 @@ class Estimate:
 
     @property
     def low(self) -> float:
+        """The lower end of the 95% confidence interval."""
         return self.value - self.margin
 
     @property
     def high(self) -> float:
+        """The upper end of the 95% confidence interval."""
         return self.value + self.margin
 
     def compute_prediction_margin(self, replicates: int) -> float:
-        """Return the half-width of the 95% prediction interval for a new study with `replicates` replicates."""
+        """Compute how far the result of a new study could lie from `value`.
+
+        Parameters
+        ----------
+        replicates : int
+            The new study's number of replicates.
+
+        Returns
+        -------
+        float
+            The half-width of the 95% prediction interval.
+        """
         return float(self.margin * np.sqrt(1 + self.replicates / replicates))
 
     def __sub__(self, other: Estimate) -> Estimate:
@@ -69,9 +103,25 @@ def check_replicates(rows: ArrayLike) -> FloatArray:
 
 
 def bootstrap(rows: ArrayLike, statistic: Callable[[FloatArray], FloatArray] = np.asarray) -> Estimate:
-    """Estimate the mean of `rows`, one per replicate, or a `statistic` of that mean.
+    """Estimate a mean over replicates, or a statistic of it. All calls have the same resamples, so they are paired.
 
-    `statistic` must reduce the last axis. Every call uses the same resamples, so estimates are paired.
+    Parameters
+    ----------
+    rows : array-like of shape (n_replicates, ...)
+        Finite values of at least two independent replicates.
+    statistic : callable, default=numpy.asarray
+        Reduces the mean of `rows` to a number. It must also accept a leading axis of resamples.
+
+    Returns
+    -------
+    Estimate
+        The value, with its 95% confidence interval.
+
+    Examples
+    --------
+    >>> from l2lab.study.estimates import bootstrap
+    >>> f"{bootstrap([1, 2, 3, 4, 5]):.0f}"
+    '3 (1 to 5)'
     """
     rows = check_replicates(rows)
     n = len(rows)

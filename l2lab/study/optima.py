@@ -31,10 +31,29 @@ def select_tied_runs(
 
 
 def best_runs(runs: pd.DataFrame, by: Sequence[str] = (), over: Sequence[str] = ()) -> pd.DataFrame:
-    """Return the run with the lowest `val_loss` for each value of the columns `by`, or of the whole table.
+    """Select the run with the lowest validation loss in each group. A diverged run is never selected.
 
-    Ties go to the smallest `over`: by default λ₁, then λ₂ and so on, then the epoch.
-    Each row's index is its position in `runs`.
+    Parameters
+    ----------
+    runs : DataFrame
+        Rows of `sweep`, or any table with the column ``val_loss``.
+    by : sequence of str, default=()
+        The columns that define the groups. By default the whole table is one.
+    over : sequence of str, default=()
+        Ties go to the smallest values of these columns: by default λ₁, then λ₂ and so on, then the epoch.
+
+    Returns
+    -------
+    DataFrame
+        A row for each group. Its index is the row's position in `runs`.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from l2lab.study.optima import best_runs
+    >>> runs = pd.DataFrame({"lambda_1": [0.01, 0.1, 1], "val_loss": [0.5, 0.4, 0.4]})
+    >>> best_runs(runs).lambda_1.tolist()
+    [0.1]
     """
     tied = select_tied_runs(runs, by)
     sort_columns = list(over) or [*get_lambda_columns(runs), *runs.filter(["epoch"])]
@@ -43,14 +62,33 @@ def best_runs(runs: pd.DataFrame, by: Sequence[str] = (), over: Sequence[str] = 
 
 
 def best_lambda(runs: pd.DataFrame, layer: int | None = None) -> pd.DataFrame:
-    """Return the best run of each setting and replicate, with λ* as `best_lambda`.
+    """Find λ*, the λ with the lowest validation loss, for each setting and replicate.
 
-    By default λ is shared by all layers. With `layer`, counted from 1, that layer's λ is searched for each
-    value of the others. Zero and diverged runs are never λ*, and ties go to the smallest λ. `optimum` is
-    "plateau" if three or more λ tie, or two at an end of the grid; "edge" if λ* is at an end; "unsettled" if
-    the loss of that run or of a neighbour was still oscillating; else "interior". Except in the last case λ* is
-    censored to the interval from `low` to `high`, which may be zero and infinity.
-    `width` and `depth` are parsed from `hidden`: the units of its last layer, and its number of layers.
+    Zero and diverged runs are never λ*, and ties go to the smallest λ.
+
+    Parameters
+    ----------
+    runs : DataFrame
+        Rows of `sweep`. Every column that is neither λ nor a metric counts as a setting.
+    layer : int, default=None
+        The weight layer, counted from 1, whose λ is searched for each value of the others. By default the layers
+        share one λ.
+
+    Returns
+    -------
+    DataFrame
+        The best runs, with further columns. ``best_lambda`` is λ*, and ``grid_step`` the mean ratio of neighbouring λ.
+        ``optimum`` is "plateau" if three or more λ tie, or two at an end of the grid; "edge" if λ* is at an end;
+        "unsettled" if that run or a neighbour has not settled; and otherwise "interior". Except in the last case λ* is
+        censored to the interval from ``low`` to ``high``, which may be zero and infinity. ``width`` is the number of
+        units in the last hidden layer, and ``depth`` the number of hidden layers.
+
+    Examples
+    --------
+    >>> from l2lab import D1, best_lambda, sweep
+    >>> runs = sweep(D1, n_train=[20, 80], replicates=3, optimizer="lbfgs", n_val=300)
+    >>> len(runs), len(best_lambda(runs))
+    (96, 6)
     """
     lambda_columns, keys = get_lambda_columns(runs), get_setting_columns(runs)
     column = f"lambda_{layer or 1}"
@@ -68,7 +106,11 @@ def best_lambda(runs: pd.DataFrame, layer: int | None = None) -> pd.DataFrame:
     best = best.set_index(group_ids[best.index]).sort_index()
     widths = [[int(w) for w in str(text).split("-") if w] for text in best.hidden]
     shape = {"width": [w[-1] if w else 0 for w in widths], "depth": list(map(len, widths))}
-    return best.assign(**shape, best_lambda=best[column], **optima).reset_index(drop=True)
+    grids = runs[column].groupby(group_ids)
+    grid_step = (grids.max() / grids.min()) ** (1 / (grids.nunique() - 1).clip(1))
+    return best.assign(**shape, best_lambda=best[column], grid_step=grid_step, **optima).reset_index(
+        drop=True
+    )
 
 
 def _check_candidate_count(runs: pd.DataFrame, keys: list[str], column: str) -> None:

@@ -24,14 +24,34 @@ class CensoredError(ValueError):
 
 @dataclass(frozen=True)
 class PowerLaw:
-    """λ* = factor · x^slope, with a 95% interval for the slope from `low` to `high`."""
+    """A fit of λ* = factor · x^slope, as `power_law` returns it. Calling it evaluates the law at x.
+
+    Attributes
+    ----------
+    slope, low, high : float
+        The exponent, and the ends of its 95% confidence interval.
+    factor : float
+        The fitted λ* at x = 1.
+    span : tuple of float
+        The minimum and maximum of the fitted x.
+    estimate : Estimate
+        The slope, for formatting and for paired differences.
+
+    Examples
+    --------
+    >>> from l2lab import D1, best_lambda, power_law, sweep
+    >>> runs = sweep(D1, n_train=[20, 80], replicates=3, optimizer="lbfgs", n_val=300)
+    >>> fit = power_law(best_lambda(runs), over="n_train", face_value=True)
+    >>> bool(fit(20) > fit(80))
+    True
+    """
 
     slope: float
     low: float
     high: float
     factor: float
-    span: tuple[float, float]  # the minimum and maximum of the fitted x
-    estimate: Estimate  # of the slope
+    span: tuple[float, float]
+    estimate: Estimate
 
     def __call__(self, x: ArrayLike) -> FloatArray:
         return self.factor * np.asarray(x, float) ** self.slope
@@ -40,10 +60,35 @@ class PowerLaw:
 def power_law(
     best: pd.DataFrame, over: str, mean: str = "geometric", *, face_value: bool = False
 ) -> PowerLaw:
-    """Fit a line to log mean λ* against the log of the column `over`, with an interval over replicates.
+    """Fit a line to the logarithm of the mean λ* against that of a setting, with an interval over replicates.
 
-    An optimum that is not interior is *censored*: only known to lie between its `low` and `high`. If most are,
-    a `CensoredError` says why. `face_value=True` takes every λ* as exact, so its slope may describe the grid.
+    An optimum that is not interior is censored: it is only known to lie between its ``low`` and ``high``. If most
+    are, a `CensoredError`, which is a `ValueError`, says why.
+
+    Parameters
+    ----------
+    best : DataFrame
+        Rows of `best_lambda`: one for each replicate and value of `over`.
+    over : str
+        A column of positive numbers, such as ``"n_train"``.
+    mean : {"geometric", "arithmetic"}, default="geometric"
+        How λ* is averaged over the replicates.
+    face_value : bool, default=False
+        Take every λ* as uncensored. The slope may then describe the grid. Where all replicates have the same λ*, the
+        interval includes the grid's resolution.
+
+    Returns
+    -------
+    PowerLaw
+        The slope, its 95% confidence interval and the factor.
+
+    Examples
+    --------
+    >>> from l2lab import D1, best_lambda, power_law, sweep
+    >>> runs = sweep(D1, n_train=[20, 80], replicates=3, optimizer="lbfgs", n_val=300)
+    >>> fit = power_law(best_lambda(runs), over="n_train", face_value=True)
+    >>> fit.low < fit.slope < 0
+    True
     """
     check_choice("mean", mean, ("geometric", "arithmetic"))
     bound_columns = ["best_lambda"] * 2 if face_value else ["low", "high"]
@@ -70,12 +115,26 @@ def power_law(
         rows, log = (np.log(low), np.asarray) if mean == "geometric" else (low, np.log)
         weights = (x - x.mean()) / np.sum((x - x.mean()) ** 2)
         slope = bootstrap(rows, lambda means: np.sum(log(means) * weights, axis=-1))
+        slope = _add_rounding_error(slope, rows, weights, best.get("grid_step", np.ones(1)).max())
         intercept = np.mean(log(rows.mean().to_numpy()))
     factor, span = (
         np.exp(intercept - slope.value * x.mean()),
         (float(best[over].min()), float(best[over].max())),
     )
     return PowerLaw(slope.value, slope.low, slope.high, float(factor), span, slope)
+
+
+def _add_rounding_error(
+    slope: Estimate, rows: pd.DataFrame, weights: FloatArray, grid_step: float
+) -> Estimate:
+    """Where all replicates have the same λ*, resampling shows no error, but the optimum is anywhere within a step."""
+    is_unanimous = (rows.nunique() == 1).to_numpy()
+    stds = weights * is_unanimous * np.log(grid_step) / np.sqrt(12)
+    # Seeded by the slope, so that the errors of two fits do not cancel in their difference.
+    rng = np.random.default_rng(round(1e4 * abs(slope.value)))
+    return replace(
+        slope, deviations=slope.deviations + rng.normal(0, np.linalg.norm(stds), len(slope.deviations))
+    )
 
 
 def _check_censoring(best: pd.DataFrame, censored: pd.Series, over: str, mean: str) -> None:

@@ -38,14 +38,62 @@ def sweep(
     progress: bool = True,
     **options: object,
 ) -> pd.DataFrame:
-    """Train a network for every N, shape, replicate and λ. Return a row for each, and for each checkpoint.
+    """Train a network for every sample count, shape, replicate and λ.
 
-    Lists enumerate and a tuple describes one network, in `hidden` and in `lambdas`. `replicates` is a count
-    of data sets, or a list of their indices. A run's data depend only on the seed, the replicate and N, and
-    its initial weights also on the layer sizes, so runs that differ in anything else are paired. `n_test` adds a
-    third set, to score what was chosen on the validation set. With `cache`, a directory, finished cells are stored
-    and never recomputed. For `options` see `TrainingOptions`; those given become columns. By default `lambdas` is
-    the regularizer's grid. With method="posterior" see `SamplingOptions`, and by default λ is inferred.
+    A run's data depend only on the seed, the replicate and N, and its initial weights also on the layer sizes. So runs
+    that differ in anything else are paired.
+
+    Parameters
+    ----------
+    distribution : Distribution
+        Any object with ``sample(n, seed)``, such as `D1` or a `Table`.
+    n_train : int or sequence of int
+        The numbers of training samples, N.
+    hidden : tuple or list, default=(20,)
+        A tuple has the units of each hidden layer of one network. A list enumerates networks.
+    lambdas : float, tuple or list, default=None
+        As in `train`. By default the regularizer's grid of sixteen, or for the posterior an inferred λ.
+    method : {"descent", "posterior"}, default="descent"
+        Score one network as `train` fits it, or the posterior predictive of `sample_posterior`.
+    replicates : int or sequence of int, default=9
+        The number of data sets, or their indices.
+    seed : int, default=0
+        Seeds the data and the initial weights.
+    n_val : int, default=2000
+        The number of validation samples.
+    n_test : int, default=0
+        The size of a third set, to score what was chosen on the validation set.
+    standardize : bool, default=True
+        Standardise the features, and a regression's target, by the training set.
+    checkpoints : array-like of int, default=None
+        Epochs that get rows too, beside the last one.
+    cache : path, default=None
+        A directory that stores finished runs, so that none is computed twice. By default L2LAB_CACHE, which
+        ``make figures`` and ``make lab`` set.
+    n_jobs : int or None, default=-1
+        The number of threads, or of workers of the configured joblib backend. It never changes a result.
+    progress : bool, default=True
+        Show a progress bar during a long sweep.
+    activation, likelihood, epochs, learning_rate, batch_size, optimizer, anneal : default as in `train`
+        Each option that is given becomes a column.
+    weight_variance, bias_start, regularizer, l2 : default as in `train`
+        The same.
+    draws, converge, max_draws, warmup, steps, chains, target_acceptance : default as in `sample_posterior`
+        For ``method="posterior"``.
+    bias_deviation, noise_std, per_input : default as in `sample_posterior`
+        The same.
+
+    Returns
+    -------
+    DataFrame
+        A row for each network and checkpoint: its settings, its λ and its metrics.
+
+    Examples
+    --------
+    >>> from l2lab import D1, sweep
+    >>> runs = sweep(D1, n_train=[10, 20], lambdas=[0.01, 0.1], replicates=3, epochs=50)
+    >>> len(runs), runs.lambda_1.unique().tolist()
+    (12, [0.01, 0.1])
     """
     fitter = build_method(method, checkpoints, options)
     sizes = [
