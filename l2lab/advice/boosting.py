@@ -5,11 +5,10 @@ from numpy.typing import NDArray
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 from l2lab.advice.estimators.groups import Fold, Labels
-from l2lab.advice.estimators.linear import Array, fit_noise, pad_probabilities
-from l2lab.advice.model import TargetTransform
-from l2lab.advice.model.preprocessing import MAX_Z_SCORE
-from l2lab.advice.model.targets import has_point_mass
-from l2lab.mlp.likelihoods import Gaussian, StudentT
+from l2lab.advice.estimators.linear import Array, pad_probabilities
+from l2lab.advice.estimators.outliers import fit_target_scale
+from l2lab.advice.model.noise import NoiseModel, Predictions
+from l2lab.advice.model.support import Support
 
 type Inputs = NDArray[np.float32]
 type Booster = HistGradientBoostingClassifier | HistGradientBoostingRegressor
@@ -27,17 +26,27 @@ def predict_classes(
 
 
 def predict_numbers(
-    inputs: Inputs, y: Array, fold: Fold, new_inputs: Inputs, new_y: Array, seed: int
+    inputs: Inputs, y: Array, fold: Fold, new_inputs: Inputs, new_y: Array, support: Support, seed: int
 ) -> tuple[Array, Array]:
-    """Return the predictive means, and the log densities of `new_y`, with the transform and noise of the networks."""
-    transform, likelihood = TargetTransform.fit(y, inputs), Gaussian() if has_point_mass(y) else StudentT()
-    targets = transform.transform(y).clip(-MAX_Z_SCORE, MAX_Z_SCORE)
-    booster = _fit_early_stopped(HistGradientBoostingRegressor(), inputs, targets, fold, seed)
-    _, scale = fit_noise(targets[fold[1]] - booster.predict(inputs[fold[1]]), likelihood)
-    outputs = booster.fit(inputs, targets).predict(new_inputs)[:, None]
-    log_densities = likelihood.compute_log_density(outputs, transform.transform(new_y), scale)
-    means = transform.compute_mean(outputs, scale * np.sqrt(likelihood.noise_variance))
-    return means, log_densities + np.log(transform.differentiate(new_y))
+    """Return the predictive means, and the log densities of `new_y`, with the outliers and noise of the networks."""
+    kept, scale = fit_target_scale(inputs, y, np.ones(len(y)), support)
+    training, held_out = (rows if len(common := np.intersect1d(rows, kept)) == 0 else common for rows in fold)
+    # Poisson's loss has the log link, and is consistent for any nonnegative target.
+    has_link = support.lower is not None and support.upper is None and y[training].max() > support.lower
+    origin = support.bounds[0] if has_link else scale.mean
+    targets = (y.clip(*support.bounds) - origin) / scale.std
+    booster = HistGradientBoostingRegressor("poisson" if has_link else "squared_error")
+    booster = _fit_early_stopped(booster, inputs, targets, (training, held_out), seed)
+
+    def predict(rows: Inputs) -> Predictions:
+        return Predictions(
+            rows, scale.transform(origin + scale.std * booster.predict(rows)), np.zeros(len(rows))
+        )
+
+    noise = NoiseModel.fit(scale, predict(inputs[held_out]), y[held_out], np.ones(len(held_out)))
+    booster.fit(inputs[kept], targets[kept])
+    predictions = predict(new_inputs)
+    return scale.invert(predictions.means), noise.predict_log_density(predictions, new_y)
 
 
 def _fit_early_stopped(

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from l2lab.advice import boosting
-from l2lab.advice.estimators.base import TableEstimator
+from l2lab.advice.estimators.base import Features, TableEstimator, TableRegressor
 from l2lab.advice.estimators.groups import (
     Groups,
     RowIndices,
@@ -24,8 +25,10 @@ from l2lab.advice.estimators.groups import (
 )
 from l2lab.advice.estimators.linear import Array, ConstantRegressor, pad_probabilities
 from l2lab.advice.estimators.names import BASE_RATE, POSTERIOR
+from l2lab.advice.estimators.outliers import OutlierWarning, fit_target_scale
 from l2lab.advice.io.dataset import parse_features
-from l2lab.advice.model import Preprocessor
+from l2lab.advice.model import Model, Preprocessor
+from l2lab.advice.model.support import Support
 from l2lab.advice.report.scores import COVERAGE_LEVELS, OutOfFold, choose_model, measure_evidence
 from l2lab.advice.screening.splitters import Grouping, Target
 from l2lab.parallel import TaskControl, run_tasks
@@ -37,9 +40,12 @@ FOLD_NOISE = 0.5  # the standard deviation of a z-score between two draws of the
 
 @contextmanager
 def ignore_convergence_warnings() -> Iterator[None]:
-    """A fit that does not converge shows in its score, and the user of `advise` cannot change its options."""
+    """A fit that does not converge shows in its score, and the user of `advise` cannot change its options.
+
+    Outliers are reported once, from `outlier_rows_`.
+    """
     with warnings.catch_warnings():
-        for category in ConvergenceWarning, LinAlgWarning:
+        for category in ConvergenceWarning, LinAlgWarning, OutlierWarning:
             warnings.simplefilter("ignore", category)
         yield
 
@@ -47,9 +53,7 @@ def ignore_convergence_warnings() -> Iterator[None]:
 def select_fit_groups(target: Target, groups: Groups, rows: RowIndices) -> Groups | None:
     """Return the groups of `rows`, or None if they are too few for an estimator's inner folds."""
     indices = encode_groups(groups[rows], len(rows))
-    subset = Target.encode(
-        target.values[rows], "regression" if target.likelihood.is_regression else "classification"
-    )
+    subset = Target.encode(target.values[rows], target.likelihood.task)
     strata = make_strata(subset.values, subset.likelihood, indices, 2)
     return indices if count_min_groups_per_class(strata, indices) > 1 else None
 
@@ -64,11 +68,20 @@ class CrossValidation:
     grouping: Grouping
     seed: int
 
+    @cached_property
+    def support(self) -> Support | None:
+        """A regression's support, from all rows. The folds share it, since a point mass and a density do not compare."""
+        if self.target.likelihood.task != "regression":
+            return None
+        columns, values = parse_features(self.X)
+        inputs = Preprocessor.fit(columns, values).transform(values)
+        return fit_target_scale(inputs, self.target.values, np.ones(len(inputs)))[1].support
+
     def evaluate(self) -> tuple[str, dict[str, OutOfFold]]:
         """Return the name of the model to save, and each model's results, averaged over its repeats."""
         groups = self.grouping.groups
         if groups.max() < 2 or count_min_groups_per_class(self.target.stratify(groups), groups) < 2:
-            needed = "4 groups" if self.target.likelihood.is_regression else "3 groups, and each class in 2"
+            needed = "4 groups" if self.support else "3 groups, and each class in 2"
             raise ValueError(
                 f"too few independent rows: a score needs {needed}, but grouping by "
                 f"{self.grouping.source or 'copied rows'} gives {groups.max() + 1}"
@@ -101,13 +114,21 @@ class CrossValidation:
             for index, name in enumerate(names)
         }
 
+    def _fit_estimator(
+        self, estimator: TableEstimator, X: Features, y: Array, groups: Groups | None
+    ) -> Model:
+        if isinstance(estimator, TableRegressor):
+            estimator._support = self.support
+        return estimator.fit(X, y, groups).model_
+
     def _predict_base_rate(self) -> OutOfFold:
         """Fit to all rows. An out-of-fold estimate would be worse, and so easier to beat."""
         y, rows = self.target.values, np.arange(len(self.X))
-        if not self.target.likelihood.is_regression:
+        if self.support is None:
             return self._score_probabilities(np.tile(np.bincount(y.astype(int)) / len(y), (len(y), 1)), rows)
         constant = np.zeros((len(y), 1))
-        model = ConstantRegressor().fit(constant, y).model_
+        with ignore_convergence_warnings():
+            model = self._fit_estimator(ConstantRegressor(), constant, y, None)
         return OutOfFold(-model.predict_log_density(constant, y), np.full(len(y), y.mean()))
 
     def _predict_fold(
@@ -119,23 +140,19 @@ class CrossValidation:
         with_coverage: bool,
         _: TaskControl,
     ) -> OutOfFold:
-        y, is_regression = self.target.values, self.target.likelihood.is_regression
+        y = self.target.values
         if not np.ptp(y[training]):  # all other values are in the held-out groups
             base_rate = self._predict_base_rate()
             return OutOfFold(base_rate.losses[held_out], base_rate.means[held_out])
         groups = select_fit_groups(self.target, self.grouping.groups, training)
         if (candidate := self.candidates[name]) is None:
             return self._predict_with_boosting(training, held_out, groups, seed)
-        model = (
-            clone(candidate)
-            .set_params(random_state=seed)
-            .fit(self.X.iloc[training], y[training], groups)
-            .model_
-        )
+        estimator = clone(candidate).set_params(random_state=seed)
+        model = self._fit_estimator(estimator, self.X.iloc[training], y[training], groups)
         # A held-out group may lack a whole column or have new categories. That belongs in the score, and is no error.
         values = model.parse_rows(self.X.iloc[held_out], validate=False)
         means = model.predict_mean(values)
-        if not is_regression:
+        if self.support is None:
             probabilities = np.column_stack([1 - means, means]) if means.ndim == 1 else means
             classes = np.array(model.classes, np.intp)
             return self._score_probabilities(
@@ -156,9 +173,9 @@ class CrossValidation:
         strata = make_strata(y[training], self.target.likelihood, groups, 2)
         fold = make_stratified_folds(strata, groups, 4, seed)[0]
         with threadpool_limits(1, "openmp"):  # the folds already run in parallel
-            if self.target.likelihood.is_regression:
+            if self.support:
                 means, log_densities = boosting.predict_numbers(
-                    inputs[training], y[training], fold, inputs[held_out], y[held_out], seed
+                    inputs[training], y[training], fold, inputs[held_out], y[held_out], self.support, seed
                 )
                 return OutOfFold(-log_densities, means)
             labels = y.astype(np.intp)

@@ -36,9 +36,14 @@ class Likelihood(ABC):
         return self.task == "regression"
 
     @property
+    def bounds(self) -> tuple[float, float]:
+        """The support of a regression's target."""
+        return -math.inf, math.inf
+
+    @property
     def inverse_bounds(self) -> tuple[float, float]:
-        """1/|bound| for the lower and the upper bound of a regression's mean: 0 where it is unbounded."""
-        return 0.0, 0.0
+        """1/|bound| for each of `bounds`."""
+        return -1 / self.bounds[0], 1 / self.bounds[1]
 
     def standardize_targets(self, y: Targets, training_y: Targets) -> Targets:
         """Return `y` on the scale that the priors assume, as measured on `training_y`. Labels are unchanged."""
@@ -48,6 +53,10 @@ class Likelihood(ABC):
         """Return each row's value of each of `metric_names`, given a result of `compute_mean`."""
         metrics = {"loss": self.compute_losses(y, mean), "accuracy": (self.predict_target(mean) == y) * 1.0}
         return {name: metrics[name] for name in self.metric_names}
+
+    def trace_predictions(self, y: Targets, means: Doubles) -> Doubles:
+        """Return one number for each of `means` (..., rows[, outputs]), in the units of the sampler's tolerance."""
+        return means
 
     def profile_loss(self, mean_losses: Doubles) -> Doubles:
         """Return the negative log likelihood per row, up to a constant, with any noise scale at its optimum."""
@@ -157,6 +166,10 @@ class Categorical(Likelihood):
     @override
     def compute_losses(self, y: Targets, mean: Doubles) -> Doubles:
         return -np.log(np.clip(np.take_along_axis(mean, y.astype(int)[..., None], -1)[..., 0], 1e-15, 1))
+
+    @override
+    def trace_predictions(self, y: Targets, means: Doubles) -> Doubles:
+        return means[..., range(len(y)), y.astype(int)]
 
     @override
     def differentiate_loss(self, outputs: Doubles, y: Targets) -> tuple[Doubles, Doubles]:
@@ -292,8 +305,8 @@ class QuasiLikelihood(Gaussian):
 
     @property
     @override
-    def inverse_bounds(self) -> tuple[float, float]:
-        return -1 / self.lower, 1 / self.upper
+    def bounds(self) -> tuple[float, float]:
+        return self.lower, self.upper
 
     @override
     def check_targets(self, y: Targets, name: str = "y") -> None:
@@ -332,6 +345,12 @@ class QuasiLikelihood(Gaussian):
         """Return the log density of the deviance residual, which is not normalised over y."""
         row_losses = self.compute_losses(y, self.compute_mean(outputs))
         return -row_losses / noise_std**2 - np.log(noise_std) - self.log_normalizer
+
+    @override
+    def trace_predictions(self, y: Targets, means: Doubles) -> Doubles:
+        """Return the deviance residuals from each row's average, whose noise has the same scale in every row."""
+        averages = means.reshape(-1, len(y)).mean(axis=0)
+        return np.sign(means - averages) * np.sqrt(2 * self.compute_losses(means, averages))
 
     def _compute_roots(self, y: Targets) -> tuple[Doubles, Doubles]:
         """Return a and b."""

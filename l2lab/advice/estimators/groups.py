@@ -40,10 +40,13 @@ def group_identical_rows(values: Values) -> Groups:
     return pd.factorize(np.array([row.tobytes() for row in values], object))[0]
 
 
-def group_duplicates(values: Values) -> Groups:
-    """Group identical rows, unless chance explains them: then rows that differ in one column are frequent too."""
+def are_duplicates_dependent(values: Values, weights: NDArray[np.float64] | None = None) -> bool:
+    """Whether identical rows are too many for chance, under which rows that differ in one column are frequent too.
+
+    A row with a weight of 2 or more counts as duplicated.
+    """
     groups, expected_by_chance = group_identical_rows(values), 0.0
-    if duplicate_count := np.sum(np.bincount(groups) > 1):
+    if duplicate_count := np.sum(np.bincount(groups, weights) >= 2):
         distinct = values[np.unique(groups, return_index=True)[1]]
         hashes = pd.util.hash_array(distinct.ravel()).reshape(distinct.shape)
         hashes += np.arange(values.shape[1], dtype="u8")  # salts the second hash with the column index
@@ -52,7 +55,14 @@ def group_duplicates(values: Values) -> Groups:
             sizes = np.bincount(pd.factorize(other_hashes)[0])
             frequencies = np.bincount(pd.factorize(column_hashes)[0]) / len(column_hashes)
             expected_by_chance += np.sum(sizes * (sizes - 1) / 2) * np.sum(frequencies**2)
-    return groups if duplicate_count > 4 * expected_by_chance else np.arange(len(groups))
+    return bool(duplicate_count > 4 * expected_by_chance)
+
+
+def group_duplicates(values: Values, weights: NDArray[np.float64] | None = None) -> Groups:
+    """Group identical rows, unless chance explains them."""
+    return (
+        group_identical_rows(values) if are_duplicates_dependent(values, weights) else np.arange(len(values))
+    )
 
 
 def compute_intraclass_correlation(outcomes: NDArray[np.number], groups: Groups) -> float:

@@ -1,23 +1,23 @@
 """The linear baselines, stored as networks without hidden layers."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import override
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression
 
 from l2lab.advice.estimators.base import FitResult, RandomState, TableClassifier, TableRegressor, TrainingData
-from l2lab.advice.estimators.groups import Fold, Labels, make_strata, make_stratified_folds
-from l2lab.advice.model.preprocessing import MAX_Z_SCORE
+from l2lab.advice.estimators.groups import Labels, RowIndices
 from l2lab.mlp.architecture import Architecture
 from l2lab.mlp.ensemble import Ensemble
-from l2lab.mlp.likelihoods import Likelihood, StudentT
-from l2lab.mlp.losses import DEGREES_OF_FREEDOM
+from l2lab.mlp.likelihoods import Gaussian, Likelihood
 
 type Array = NDArray[np.float64]
 
 ALPHAS = 1 / np.logspace(-3, 2, 8)  # strongest first
+MAX_NEWTON_STEPS = 30
 
 
 def pad_probabilities(probabilities: Array, classes: Labels, class_count: int, training_count: int) -> Array:
@@ -25,16 +25,6 @@ def pad_probabilities(probabilities: Array, classes: Labels, class_count: int, t
     padded = np.full((len(probabilities), class_count), 0.5 / training_count)
     padded[:, classes] = probabilities
     return padded / padded.sum(axis=1, keepdims=True)
-
-
-def fit_noise(residuals: Array, likelihood: Likelihood) -> tuple[float, float]:
-    """Return the maximum-likelihood location and scale of Gaussian or Student-t noise, the latter by EM."""
-    location, scale = residuals.mean(), max(residuals.std(), 1e-6)
-    for _ in range(50 * isinstance(likelihood, StudentT)):
-        weights = (DEGREES_OF_FREEDOM + 1) / (DEGREES_OF_FREEDOM + ((residuals - location) / scale) ** 2)
-        location = np.average(residuals, weights=weights)
-        scale = max(np.sqrt(np.mean(weights * (residuals - location) ** 2)), 1e-6)
-    return float(location), float(scale)
 
 
 @dataclass(eq=False, repr=False)
@@ -48,7 +38,7 @@ class LinearClassifier(TableClassifier):
         inputs, labels = data.compute_inputs().astype(float), data.targets.astype(np.intp)
         # Newton's method converges tightly enough to give the same digits on any CPU.
         solver = "newton-cholesky" if inputs.shape[1] * data.likelihood.output_count <= 200 else "newton-cg"
-        folds = [fold for fold in _make_folds(data, seed) if np.ptp(labels[fold[0]])]
+        folds = [fold for fold in data.make_folds(seed) if np.ptp(labels[fold[0]])]
         estimators = [LogisticRegression(solver=solver, tol=1e-6, warm_start=True) for _ in folds]
         best_alpha, best_loss = ALPHAS[0], np.inf
         for alpha in ALPHAS:
@@ -66,48 +56,76 @@ class LinearClassifier(TableClassifier):
                 break
             best_alpha, best_loss = alpha, loss
         best = LogisticRegression(alpha=best_alpha, solver=solver, tol=1e-7).fit(inputs, labels)
-        return FitResult(_build_ensemble(data, np.vstack([best.coef_.T, best.intercept_])), [(0.0,)])
+        return FitResult(
+            _build_ensemble(data.likelihood, np.vstack([best.coef_.T, best.intercept_])), [(0.0,)]
+        )
 
 
 @dataclass(eq=False, repr=False)
 class LinearRegressor(TableRegressor):
-    """Ridge regression on the transformed target. The penalty and the noise come from cross-validation."""
+    """Ridge regression. Cross-validation chooses the penalty, and between the identity and the target's own link."""
 
     random_state: RandomState = None
 
     @override
     def _fit_networks(self, data: TrainingData, seed: int) -> FitResult:
-        inputs, targets = data.compute_inputs().astype(float), data.targets.astype(float)
-        clipped = targets.clip(-MAX_Z_SCORE, MAX_Z_SCORE)
-        repeated = np.repeat(clipped[:, None], len(ALPHAS), axis=1)  # Ridge takes one alpha for each output
-        predictions = np.empty_like(repeated)
-        for training, held_out in _make_folds(data, seed):
-            predictions[held_out] = (
-                Ridge(ALPHAS).fit(inputs[training], repeated[training]).predict(inputs[held_out])
-            )
-        index = np.square(predictions - repeated).sum(axis=0).argmin()
-        best = Ridge(ALPHAS[index]).fit(inputs, clipped)
-        location, scale = fit_noise(targets - predictions[:, index], data.likelihood)
-        ensemble = _build_ensemble(data, np.append(best.coef_, best.intercept_ + location)[:, None])
-        return FitResult(replace(ensemble, noise_stds=scale), [(0.0,)])
+        inputs, targets, weights = (
+            data.compute_inputs().astype(float),
+            data.targets.astype(float),
+            data.sample_weights,
+        )
+        # The coefficients lie in the span of the rows, which for a wide table has fewer dimensions.
+        basis = np.linalg.qr(inputs.T)[0] if inputs.shape[1] > len(inputs) else np.eye(inputs.shape[1])
+        design, folds = np.column_stack([inputs @ basis, np.ones(len(inputs))]), data.make_folds(seed)
+
+        def fit_rows(likelihood: Likelihood, alpha: float, rows: RowIndices) -> Ensemble:
+            solution = _fit_penalized_glm(design[rows], targets[rows], weights[rows], likelihood, alpha)
+            return _build_ensemble(likelihood, np.append(basis @ solution[:-1], solution[-1])[:, None])
+
+        losses: dict[tuple[Likelihood, float], float] = {}
+        for likelihood in dict.fromkeys([data.likelihood, Gaussian()]):
+            previous_loss, means = np.inf, np.empty(len(targets))
+            for alpha in ALPHAS:
+                for training, held_out in folds:
+                    means[held_out] = fit_rows(likelihood, alpha, training).predict_mean(inputs[held_out])
+                if (loss := weights @ (means - targets) ** 2) >= previous_loss:
+                    break
+                previous_loss = loss
+                if likelihood == data.likelihood or np.array_equal(
+                    means, means.clip(*data.likelihood.bounds)
+                ):
+                    losses[likelihood, alpha] = loss
+        refit = partial(fit_rows, *min(losses, key=losses.__getitem__))
+        return FitResult(refit(np.arange(len(targets))), [(0.0,)], refit)
 
 
 class ConstantRegressor(TableRegressor):
-    """A regression's base rate: the target's marginal density, in the same family as the other models' noise."""
+    """A regression's base rate: the target's marginal distribution, in the same family as the other models' noise."""
 
     @override
     def _fit_networks(self, data: TrainingData, seed: int) -> FitResult:
-        location, scale = fit_noise(data.targets.astype(float), data.likelihood)
-        layer = np.append(np.zeros(data.preprocessor.input_count), location)[:, None]
-        return FitResult(replace(_build_ensemble(data, layer), noise_stds=scale), [(0.0,)])
+        return FitResult(
+            _build_ensemble(data.likelihood, np.zeros((data.preprocessor.input_count + 1, 1))), [(0.0,)]
+        )
 
 
-def _make_folds(data: TrainingData, seed: int) -> list[Fold]:
-    return make_stratified_folds(
-        make_strata(data.targets, data.likelihood, data.groups, 4), data.groups, 4, seed
-    )
+def _fit_penalized_glm(
+    design: Array, y: Array, weights: Array, likelihood: Likelihood, alpha: float
+) -> Array:
+    """Return the coefficients by Newton's method. The last column of `design` is the intercept's."""
+    coefficients, penalties = np.zeros(design.shape[1]), np.append(np.full(design.shape[1] - 1, alpha), 1e-6)
+    for _ in range(MAX_NEWTON_STEPS):
+        gradients, curvatures = (
+            weights * a.ravel() for a in likelihood.differentiate_loss(design @ coefficients[:, None], y)
+        )
+        gradient = gradients @ design + penalties * coefficients
+        step = np.linalg.solve(design.T * curvatures @ design + np.diag(penalties), gradient)
+        coefficients -= step
+        if not any(likelihood.inverse_bounds) or step @ gradient < 1e-8:  # without a link, one step is exact
+            break
+    return coefficients
 
 
-def _build_ensemble(data: TrainingData, layer: Array) -> Ensemble:
+def _build_ensemble(likelihood: Likelihood, layer: Array) -> Ensemble:
     """`layer` has the shape (inputs + 1, outputs), with the biases in the last row."""
-    return Ensemble.from_layers(Architecture(len(layer) - 1, (), "tanh", data.likelihood), [layer[None]])
+    return Ensemble.from_layers(Architecture(len(layer) - 1, (), "tanh", likelihood), [layer[None]])

@@ -3,13 +3,11 @@
 from l2lab.advice.model.model import Label, Model, UnfamiliarRowsWarning
 from l2lab.advice.model.preprocessing import Preprocessor
 from l2lab.advice.model.serialization import load_model, save_model
-from l2lab.advice.model.targets import TargetTransform
 
 __all__ = [
     "Label",
     "Model",
     "Preprocessor",
-    "TargetTransform",
     "UnfamiliarRowsWarning",
     "load_model",
     "save_model",

@@ -39,4 +39,13 @@ def migrate_from_version_2(content: JsonObject) -> JsonObject:
     return content | {"inputs": inputs, "likelihood": "bernoulli"}
 
 
-MIGRATIONS = [migrate_from_version_1, migrate_from_version_2]  # entry i upgrades version i + 1
+def migrate_from_version_3(content: JsonObject) -> JsonObject:
+    """Version 3 had no `noise`. Its regressions keep their `target_transform`, which `TransformedTarget` reads."""
+    return content | {"noise": None}
+
+
+MIGRATIONS = [
+    migrate_from_version_1,
+    migrate_from_version_2,
+    migrate_from_version_3,
+]  # entry i upgrades version i + 1

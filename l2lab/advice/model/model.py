@@ -14,11 +14,13 @@ from l2lab.advice.io.cells import canonicalize_label, is_missing
 from l2lab.advice.io.columns import UNSEEN_CATEGORY, Values
 from l2lab.advice.io.layout import FilePath, find_column, make_default_names, read_raw_table
 from l2lab.advice.io.messages import DataWarning, truncate_list
+from l2lab.advice.model.frames import convert_frame
 from l2lab.advice.model.preprocessing import Preprocessor
-from l2lab.advice.model.targets import TargetTransform
+from l2lab.advice.model.regression import RegressionTarget
+from l2lab.advice.model.relevance import compute_relevance
+from l2lab.advice.model.transformed_target import TransformedTarget
 from l2lab.checks import fill_masked
 from l2lab.mlp.ensemble import Ensemble
-from l2lab.mlp.likelihoods import Gaussian
 
 type Label = Hashable  # a class label: text, a number or a boolean
 type Rows = pd.DataFrame | ArrayLike | Mapping[str, ArrayLike]
@@ -33,20 +35,51 @@ class UnfamiliarRowsWarning(DataWarning):
 
 @dataclass(frozen=True)
 class Model:
-    """A preprocessor and an ensemble. Logistic regression is an ensemble of one network without hidden layers."""
+    """A fitted model, as `load_model` returns it and an estimator's ``model_`` holds it.
+
+    Attributes
+    ----------
+    preprocessor : Preprocessor
+        Maps the columns to the networks' inputs.
+    ensemble : Ensemble
+        The networks, whose predictions are averaged. A linear model is one network without hidden layers.
+    lambdas : list of tuple of float
+        Each network's λ by weight layer. They are recorded, and not used to predict.
+    classes : list
+        The class labels, or none for a regression.
+    file_columns : list of str
+        All columns of the training file, in order.
+    target_name : str or None
+        The target among `file_columns`, if the model was fitted to a file.
+    positive_index : int
+        The index in `classes` of the class to report.
+    is_posterior : bool
+        Whether the networks are posterior draws, which give credible intervals.
+    target : RegressionTarget, TransformedTarget or None
+        A regression's scale, support and noise.
+
+    Examples
+    --------
+    >>> from l2lab import L2Classifier, read_table
+    >>> X, y = read_table("patients.csv", target="outcome")
+    >>> model = L2Classifier(lambdas=0.01, random_state=0).fit(X, y).model_
+    >>> list(model.predict("new.csv"))[:2]
+    ['probability of well', 'prediction']
+    """
 
     preprocessor: Preprocessor
     ensemble: Ensemble
-    lambdas: list[tuple[float, ...]]  # of each member, by weight layer; recorded, but not used to predict
-    classes: list[Label]  # empty for a regression
-    file_columns: list[str]  # all columns of the training file, in order
-    target_name: str | None  # among `file_columns`, if the model was fitted to a file
-    positive_index: int = 1  # in `classes`, of the class to report
-    is_posterior: bool = False  # whether the members are posterior draws, which give credible intervals
-    target_transform: TargetTransform | None = None  # of a regression
+    lambdas: list[tuple[float, ...]]
+    classes: list[Label]
+    file_columns: list[str]
+    target_name: str | None
+    positive_index: int = 1
+    is_posterior: bool = False
+    target: RegressionTarget | TransformedTarget | None = None
 
     @property
     def feature_names(self) -> list[str]:
+        """The names of the columns that the model reads."""
         return [column.name for column in self.preprocessor.columns]
 
     def predict(
@@ -59,9 +92,21 @@ class Model:
     ) -> pd.DataFrame:
         """Return a prediction for each row of a DataFrame or a file.
 
-        That is the positive class's probability and a label; each class's probability and a label; or a regression's
-        mean. Columns are matched by name. A file's other columns, such as an id, are copied to the result. A posterior
-        adds a 90% interval, except for more than two classes. `sheet` and `encoding` are as in `read_table`.
+        Parameters
+        ----------
+        rows : DataFrame, array-like, mapping or path
+            The new rows. Columns are matched by name, or by position if they have none.
+        threshold : float, default=0.5
+            Of two classes, the positive one is predicted if its probability exceeds this.
+        sheet, encoding : str, default=None
+            Of a file, as in `read_table`.
+
+        Returns
+        -------
+        DataFrame
+            The positive class's probability and a label; each class's probability and a label; or a regression's
+            mean. A regression adds a 90% predictive interval, and a posterior of two classes a 90% credible
+            interval. A file's other columns, such as an id, follow.
         """
         if not 0 < threshold < 1:
             raise ValueError(f"the threshold must be between 0 and 1, such as 0.3, not {threshold:g}")
@@ -74,17 +119,20 @@ class Model:
             table = self._name_columns(rows)
             values, passthrough = self.parse_rows(table), table.iloc[:, :0]
         result, interval = self._tabulate_predictions(values, threshold)
+        if interval is not None:
+            result["90% from"], result["90% to"] = interval.T
         result |= {
             f"{name} (given)" if name in result else name: cells.array for name, cells in passthrough.items()
         }
-        if interval is not None:
-            result["90% from"], result["90% to"] = interval.T
         return pd.DataFrame(result, passthrough.index)
 
     def parse_rows(
         self, rows: Rows, decimal_marks: Collection[str] = ".", *, validate: bool = True
     ) -> Values:
-        """Parse the model's columns from `rows`. With `validate`, compare them with the training data."""
+        """Parse the model's columns from `rows`. With `validate`, compare them with the training data.
+
+        :meta private:
+        """
         table = self._name_columns(rows)
         names = list(map(str, table.columns.tolist()))
         if names != self.feature_names:
@@ -100,62 +148,72 @@ class Model:
         return values
 
     def predict_mean(self, values: Values) -> NDArray[np.float64]:
-        """Return the probability of `classes[1]` for two classes, of each class for more, or a regression's mean."""
-        inputs, transform = self.preprocessor.transform(values), self.target_transform
-        if transform is None:
-            return self.ensemble.predict_mean(inputs)
-        return self.ensemble.reduce_members(
-            inputs, partial(transform.compute_mean, noise_stds=self._noise_stds)
+        """Return the probability of `classes[1]` for two classes, of each class for more, or a regression's mean.
+
+        :meta private:
+        """
+        inputs = self.preprocessor.transform(values)
+        return (
+            self.target.predict_mean(self.ensemble, inputs)
+            if self.target
+            else self.ensemble.predict_mean(inputs)
         )
 
     def predict_members(self, values: Values) -> NDArray[np.float64]:
-        """Return each member's own `predict_mean`, with shape (rows, members, ...)."""
-        means = self.ensemble.predict_members(self.preprocessor.transform(values))
-        if self.target_transform is None:
-            return means
-        noise_stds = np.broadcast_to(self._noise_stds, means.shape).reshape(-1, 1)
-        return self.target_transform.compute_mean(means.reshape(-1, 1), noise_stds).reshape(means.shape)
+        """Return each member's own `predict_mean`, with shape (rows, members, ...).
 
-    @property
-    def _noise_stds(self) -> NDArray[np.float64] | float:
-        """A regression's standard deviations, which exceed the scales of Student-t noise."""
-        likelihood = self.ensemble.architecture.likelihood
-        assert isinstance(likelihood, Gaussian)
-        return self.ensemble.noise_stds * np.sqrt(likelihood.noise_variance)
+        :meta private:
+        """
+        inputs = self.preprocessor.transform(values)
+        return (
+            self.target.predict_members(self.ensemble, inputs)
+            if self.target
+            else self.ensemble.predict_members(inputs)
+        )
 
     def predict_observation_interval(self, values: Values, coverage: float) -> NDArray[np.float64]:
-        """Return a regression's central predictive interval for a new observation, with shape (rows, 2)."""
-        transform = self.target_transform
-        assert transform
-        inputs = self.preprocessor.transform(values)
-        ends = [self.ensemble.predict_quantile(inputs, 0.5 + sign * coverage / 2) for sign in (-1, 1)]
-        return transform.clip_predictions(transform.invert(np.column_stack(ends)))
+        """Return a regression's central predictive interval for a new observation, with shape (rows, 2).
+
+        :meta private:
+        """
+        assert self.target
+        levels = [0.5 - coverage / 2, 0.5 + coverage / 2]
+        return self.target.predict_quantiles(self.ensemble, self.preprocessor.transform(values), levels)
 
     def predict_log_density(self, values: Values, y: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Return a regression's log predictive density, in the units of `y`."""
-        transform = self.target_transform
-        assert transform
-        densities = self.ensemble.predict_log_density(
-            self.preprocessor.transform(values), transform.transform(y)
-        )
-        return densities + np.log(transform.differentiate(y))
+        """Return a regression's log predictive density, in the units of `y`.
+
+        :meta private:
+        """
+        assert self.target
+        return self.target.predict_log_density(self.ensemble, self.preprocessor.transform(values), y)
 
     def predict_credible_interval(self, values: Values, coverage: float) -> NDArray[np.float64]:
-        """Return the central credible interval of the predictive mean, with shape (rows, ..., 2)."""
+        """Return the central credible interval of the predictive mean, with shape (rows, ..., 2).
+
+        :meta private:
+        """
         return self.ensemble.predict_credible_interval(self.preprocessor.transform(values), coverage)
 
     def orient_to_positive[T: (NDArray[np.float64], pd.DataFrame)](self, probabilities: T) -> T:
-        """Convert probabilities of `classes[1]` to those of the positive class."""
+        """Convert probabilities of `classes[1]` to those of the positive class.
+
+        :meta private:
+        """
         return probabilities if self.positive_index else 1 - probabilities
 
     def compute_relevance(self, values: Values) -> NDArray[np.float64]:
-        """Return each column's fraction of the variance that reaches the first layer, with shape (members, columns)."""
-        squared_weights = np.square(self.ensemble.layers[0][:, :-1], dtype=float).sum(axis=2)
-        input_variances = squared_weights * self.preprocessor.transform(values).var(axis=0)
-        variances = np.zeros((len(self.feature_names), self.ensemble.size))
-        np.add.at(variances, self.preprocessor.source_columns, input_variances.T)
-        totals = variances.sum(axis=0)
-        return (variances / np.where(totals, totals, 1)).T
+        """Return each column's fraction of all columns' effect on the predictions, with shape (members, columns).
+
+        :meta private:
+        """
+        preprocessor = self.preprocessor
+        return compute_relevance(
+            self.ensemble,
+            preprocessor.transform(values),
+            preprocessor.source_columns,
+            len(preprocessor.columns),
+        )
 
     def _tabulate_predictions(
         self, values: Values, threshold: float
@@ -165,8 +223,12 @@ class Model:
         if len(self.classes) != 2 and threshold != 0.5:
             raise ValueError(f"threshold={threshold:g} applies only to a model of two classes")
         if not self.classes:
-            # An L2 network's noise comes from its training residuals, so its interval would be too narrow.
-            if self.is_posterior or not self.ensemble.architecture.hidden:
+            # Version 3 took an L2 network's noise from its training residuals, so its interval would be too narrow.
+            if (
+                isinstance(self.target, RegressionTarget)
+                or self.is_posterior
+                or not self.ensemble.architecture.hidden
+            ):
                 interval = self.predict_observation_interval(values, 0.9)
             return {"prediction": mean}, interval
         if len(self.classes) == 2:
@@ -231,6 +293,7 @@ class Model:
 
     def _name_columns(self, rows: Rows) -> pd.DataFrame:
         """Match columns by position if they are unnamed, or have integer names that the model does not know."""
+        rows = convert_frame(rows)
         table = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(fill_masked(rows))
         names = table.columns.tolist()
         has_feature_names = isinstance(rows, pd.DataFrame) and set(self.feature_names) <= set(map(str, names))

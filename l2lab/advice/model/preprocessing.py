@@ -16,6 +16,7 @@ type Transform = PiecewiseLinearTransform | OneHotFeature
 MAX_CATEGORIES = 50  # inputs per column: the rarest categories share the last one
 MAX_Z_SCORE = 6.0  # bounds the leverage of an outlier, such as an age of 450
 MISSING_CATEGORY = -1
+EXTRAPOLATION_MARGIN = 0.2  # of a column's range: further outside it, a regression's new row gets a warning
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,18 @@ class Preprocessor:
             inputs[index] = transform(values[:, transform.column])
         return np.ascontiguousarray(inputs.T)
 
+    def narrow_spans(self, values: Values) -> Self:
+        """Limit each span to near the range of `values`. Beyond it a network flattens, and a trend may not."""
+        columns = list(self.columns)
+        for index, column in enumerate(columns):
+            if column.span:
+                low, high = float(np.nanmin(values[:, index])), float(np.nanmax(values[:, index]))
+                margin = EXTRAPOLATION_MARGIN * (high - low)
+                columns[index] = replace(
+                    column, span=[max(column.span[0], low - margin), min(column.span[1], high + margin)]
+                )
+        return replace(self, columns=columns)
+
     @property
     def input_count(self) -> int:
         return len(self.transforms)
@@ -113,7 +126,7 @@ class Preprocessor:
         return used - {transform.column for transform in self.transforms if transform.is_missing_indicator}
 
 
-def select_inliers(sorted_values: Vector) -> Vector:
+def _select_inliers(sorted_values: Vector) -> Vector:
     """Drop the values that are far outside the central 90%. The values must not all be equal."""
     tail_count = math.ceil(len(sorted_values) / 20)
     low, high = sorted(sorted_values[[tail_count, -1 - tail_count]])
@@ -128,7 +141,7 @@ def _fit_scaler(column: int, sorted_values: Vector) -> tuple[PiecewiseLinearTran
     The mean and the standard deviation exclude outliers, so that one typo cannot compress the other values. Outliers
     saturate at ±MAX_Z_SCORE, while a missing value maps to 0, the mean of the inliers.
     """
-    count, inliers = len(sorted_values), select_inliers(sorted_values)
+    count, inliers = len(sorted_values), _select_inliers(sorted_values)
     mean, std = float(inliers.mean()), float(inliers.std())
     knots = [mean - MAX_Z_SCORE * std, mean + MAX_Z_SCORE * std]
     # Isolated outliers of a symmetric column are likely typos. They do not widen the span, so they get a warning.

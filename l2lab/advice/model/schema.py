@@ -1,4 +1,4 @@
-"""The current format of `model.json`, which msgspec validates. docs/advice.md describes each key."""
+"""The current format of `model.json`, which msgspec validates. docs/estimators.md describes each key."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
@@ -7,10 +7,11 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from l2lab.advice.io.columns import Column
+from l2lab.advice.model.noise import MEAN_FEATURE_COUNT, NoiseModel
 from l2lab.advice.model.preprocessing import MISSING_CATEGORY
-from l2lab.advice.model.targets import TargetTransform
+from l2lab.advice.model.transformed_target import TransformedTarget
 
-FORMAT, VERSION = "l2lab-model", 3
+FORMAT, VERSION = "l2lab-model", 4
 
 type Index = Annotated[int, Meta(ge=0)]
 type Float32 = Annotated[float, Meta(ge=-3.4e38, le=3.4e38)]
@@ -39,16 +40,17 @@ class StoredNetwork(Struct, omit_defaults=True):
     biases: NonEmpty[list[Float32]]
     activation: Literal["tanh", "relu"]
     lambdas: list[float]
-    noise_std: Annotated[float, Meta(gt=0)] = 1.0
+    noise_std: Annotated[float, Meta(gt=0)] | None = None  # required with `target_transform`
 
 
 class ModelFile(Struct, kw_only=True):
     format: str = FORMAT
     version: int = VERSION
-    likelihood: Literal["bernoulli", "categorical", "gaussian", "student_t"]
+    likelihood: str
     classes: list[bool | int | float | str]
     positive: Index
-    target_transform: TargetTransform | None = None
+    noise: NoiseModel | None
+    target_transform: TransformedTarget | None = None
     file_columns: list[str]
     target: str | None
     sampled: bool
@@ -61,12 +63,17 @@ class ModelFile(Struct, kw_only=True):
         _check_unique("classes", self.classes)
         _check_unique("file_columns", self.file_columns)
         _check_unique("columns", (column.name for column in self.columns))
-        is_regression = self.likelihood in ("gaussian", "student_t")
-        likelihood = {0: self.likelihood if is_regression else None, 1: None, 2: "bernoulli"}
-        if likelihood.get(len(self.classes), "categorical") != self.likelihood or self.positive > 1:
-            raise ValueError("likelihood, classes and positive are inconsistent")
-        if is_regression != (self.target_transform is not None):
-            raise ValueError("a regression needs target_transform, and a classifier has none")
+        if len(self.classes) == 1 or self.positive > 1:
+            raise ValueError("classes must not have exactly one entry, and positive must be 0 or 1")
+        if sum(map(bool, [self.classes, self.noise, self.target_transform])) != 1:
+            raise ValueError("a model needs exactly one of classes, noise and target_transform")
+        if self.target_transform and any(network.noise_std is None for network in self.networks):
+            raise ValueError("with target_transform, each of the networks needs noise_std")
+        if self.noise:
+            count = MEAN_FEATURE_COUNT + 2 * len(self.inputs)
+            lists = self.noise.log_std, self.noise.lower_logit, self.noise.upper_logit
+            if any(coefficients is not None and len(coefficients) != count for coefficients in lists):
+                raise ValueError(f"each list of coefficients in noise needs {count} entries")
         if self.target not in (None, *self.file_columns):
             raise ValueError(f"the target {self.target!r} is not in file_columns")
         if len({network.activation for network in self.networks}) > 1:

@@ -46,16 +46,22 @@ def compute_standard_error(draws: Doubles) -> float:
     return float(np.sqrt(means.var(axis=0, ddof=1).mean() / len(means)))
 
 
-def tabulate_convergence(predictions: Doubles, scales: Mapping[str, Doubles]) -> pd.DataFrame:
-    """Return `r_hat`, `effective_size` and `converged`, for `predictions` (chains, draws, rows) and each scale."""
+def tabulate_convergence(
+    predictions: Doubles, tolerance: float, scales: Mapping[str, Doubles]
+) -> pd.DataFrame:
+    """Return `r_hat`, `effective_size`, `mcse` and `converged`, for `predictions` (chains, draws, rows) and each scale.
+
+    `converged` is the sampler's stopping rule: the predictions' MCSE against `tolerance`, or a scale's `shortfall`.
+    """
     import pandas as pd
 
     r_hats, sizes = np.array([measure_convergence(draws) for draws in np.moveaxis(predictions, 2, 0)]).T
+    mcse = compute_standard_error(predictions)
     rows = {
-        "predictions, median": Convergence(float(np.median(r_hats)), float(np.median(sizes))),
-        "predictions, worst": Convergence(r_hats.max(), sizes.min()),
-        **{name: measure_convergence(draws) for name, draws in scales.items()},
+        "predictions, median": (np.median(r_hats), np.median(sizes), mcse, mcse <= tolerance),
+        "predictions, worst": (r_hats.max(), sizes.min(), mcse, mcse <= tolerance),
     }
-    return pd.DataFrame(rows.values(), list(rows)).assign(
-        converged=[row.shortfall <= 1 for row in rows.values()]
-    )
+    for name, draws in scales.items():
+        convergence = measure_convergence(draws)
+        rows[name] = *convergence, compute_standard_error(draws), convergence.shortfall <= 1
+    return pd.DataFrame(rows.values(), list(rows), ["r_hat", "effective_size", "mcse", "converged"])

@@ -19,6 +19,7 @@ from l2lab.mlp.sampling.prior import (
     NOISE_SCALE,
     POSITION,
     Prior,
+    are_scales_in_range,
     set_energy_gradient,
     set_weights,
     update_scales_centered,
@@ -33,6 +34,7 @@ VELOCITY, INVERSE_MASS, START_POSITION, STATE_ROWS = range(3, 7)
 ENERGY_ERROR, START_LOSS, START_STIFFNESS, TOTAL_ROWS = range(2, 6)
 ACCEPTANCE, DIVERGED, STATISTIC_COUNT = range(3)
 DIVERGENCE_THRESHOLD = 1000.0  # on the energy error, as in Stan
+MAX_ENERGY_ERROR = 20.0  # beyond which the acceptance probability is negligible
 STEP_SIZE_JITTER = 0.4  # a trajectory's step size is uniform within this fraction, against periodicity
 SMALL_STEP_PROBABILITY = 0.125  # of far smaller steps, with which a chain leaves a stiff region
 
@@ -143,9 +145,12 @@ def apply_metropolis_step(
     accumulate_energy(prior, view_matrix(state), totals, 0.5, 1.0)
     for lane in range(LANES):
         error = totals[ENERGY_ERROR, lane] + totals[LOSS, lane]
+        # Outside the range of `exp` the energy is wrong, and can be so low that a chain would never leave.
+        if error < MAX_ENERGY_ERROR and not are_scales_in_range(prior, state[POSITION], lane):
+            error = np.inf
         diverged = not (np.isfinite(error) and error < DIVERGENCE_THRESHOLD)
         statistics[DIVERGED, lane] = diverged
-        statistics[ACCEPTANCE, lane] = 0.0 if diverged else exp(-min(max(error, 0.0), 20.0))
+        statistics[ACCEPTANCE, lane] = 0.0 if diverged else exp(-min(max(error, 0.0), MAX_ENERGY_ERROR))
         if error >= rng.standard_exponential() or diverged:
             for k in range(state.shape[1]):
                 state[POSITION, k, lane] = state[START_POSITION, k, lane]

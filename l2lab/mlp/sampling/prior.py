@@ -35,6 +35,7 @@ FIRST_LAYER_LOG_STD, LATER_LAYER_LOG_STD, BIAS_LOG_STD, FEATURE_LOG_STD, NOISE_L
     1.5,
 )
 NOISE_MEDIAN = 0.3
+MAX_LOG_FACTOR = 10.0  # the hyperpriors are truncated to the range of `exp`, over six standard deviations out
 OUTPUT_BIAS_STD = 2.0  # fixed, since one bias does not identify its scale
 # The stable step size falls about as these powers of a hidden layer's scale, and of the output layer's.
 HIDDEN_STIFFNESS_EXPONENT, OUTPUT_STIFFNESS_EXPONENT = 0.3, 0.4
@@ -113,6 +114,14 @@ def build_prior(
         energy_slopes=energy_slopes.astype(np.float32),
         mass_group_indices=np.array(mass_groups),
     )
+
+
+@inlined
+def are_scales_in_range(prior: Prior, position: Floats, lane: int) -> bool:
+    is_in_range = True
+    for scale, log_std in enumerate(prior.log_scale_stds):
+        is_in_range &= abs(position[scale, lane] * log_std) <= MAX_LOG_FACTOR
+    return is_in_range
 
 
 @inlined

@@ -3,6 +3,8 @@
 import math
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,9 +19,10 @@ from l2lab.mlp.sampling import hmc
 from l2lab.mlp.sampling.adaptation import sum_rows
 from l2lab.mlp.sampling.chains import ChainGroup
 from l2lab.mlp.sampling.diagnostics import MAX_R_HAT, MIN_EFFECTIVE_SIZE, ConvergenceWarning
-from l2lab.mlp.sampling.options import SamplingOptions
+from l2lab.mlp.sampling.initialization import fit_initial_positions
+from l2lab.mlp.sampling.options import SamplingKeywords, SamplingOptions
 from l2lab.mlp.sampling.posterior import Posterior
-from l2lab.mlp.sampling.prior import NOISE_SCALE, build_prior, check_priors
+from l2lab.mlp.sampling.prior import NOISE_SCALE, POSITION, build_prior, check_priors
 from l2lab.mlp.sampling.shards import MAX_SHARDS, count_shards
 from l2lab.mlp.simd.lanes import LANES, Doubles, Floats
 from l2lab.mlp.training import ProgressCallback
@@ -27,6 +30,7 @@ from l2lab.mlp.workspace import estimate_workspace_bytes, pack_samples
 from l2lab.parallel import TaskControl, count_local_workers, run_threads, show_progress
 
 FIRST_ROUND_DRAWS = 50
+STEP_FACTOR = 5  # by which trajectories grow, up to `max_steps`
 RESTART_SHORTFALL = 10  # chains this far from convergence are still in their transient, and so are warm-up
 MAX_WEIGHT_NORM = 1e5  # of row_weights: the loss's rounding error times this must stay well under 1
 
@@ -70,13 +74,26 @@ class Sampler:
             for index in range(options.chains // LANES)
         ]
         self.draws: list[hmc.Draws] = []  # of each round, with the groups on the second axis
-        self.progress = 0.0
+        self.seed, self.progress = seed, 0.0
 
     def run(self, on_progress: ProgressCallback, n_jobs: int | None = 1) -> Posterior:
-        """Sample `options.draws`, or else in rounds until convergence or `options.max_draws`."""
+        """Sample in rounds until convergence, or until `options.max_steps` or `options.max_draws` is reached."""
         options = self.options
-        if options.draws is not None:
-            return self.run_round(options.warmup, options.draws, 1, on_progress, n_jobs)
+        if options.init_epochs:
+            positions = fit_initial_positions(
+                self.samples, self.architecture, self.prior, options, self.seed, n_jobs
+            )
+            for group, position in zip(
+                self.groups, np.split(positions, len(self.groups), axis=1), strict=True
+            ):
+                group.chains.state[POSITION] = position
+        while options.draws is not None:
+            posterior = self.run_round(options.warmup, options.draws, 1, on_progress, n_jobs)
+            # Low noise makes the posterior narrow, and the step size small. So it needs longer trajectories.
+            steps = STEP_FACTOR * (self.options.steps or 1)
+            if steps > (options.max_steps or 0) or posterior.disagreement <= posterior.prediction_tolerance:
+                return posterior
+            self.options, self.progress = replace(options, steps=steps), 0
         warmup, count, budget = options.warmup, FIRST_ROUND_DRAWS, options.max_draws
         while True:
             count = min(count, budget)
@@ -156,6 +173,7 @@ class Sampler:
             gradients=LANES * sum(group.gradient_count for group in self.groups),
             samples=self.samples,
             has_inferred_lambdas=self.has_inferred_lambdas,
+            tolerance=self.options.tolerance,
         )
 
 
@@ -191,14 +209,14 @@ def build_sampler(
     return Sampler(samples, architecture, priors, options, seeds, checks.get_column_names(X))
 
 
-def describe_nonconvergence(posterior: Posterior, options: SamplingOptions) -> str | None:
-    """Return the text of a warning, or None. A run of a given length is only reported if its predictions are poor."""
-    problems = []
-    if posterior.is_unreliable or (
-        options.draws is None and posterior.disagreement > posterior.prediction_tolerance
-    ):
+def warn_of_nonconvergence(posterior: Posterior, options: SamplingOptions, stacklevel: int) -> None:
+    """Warn if the stopping rule was not met. A run of a given length is only reported if its predictions are poor."""
+    problems, is_adaptive = [], options.draws is None or options.max_steps is not None
+    if posterior.is_unreliable or (is_adaptive and posterior.disagreement > posterior.prediction_tolerance):
+        unit = " standard deviations of y" * posterior.ensemble.architecture.likelihood.has_noise
         problems.append(
-            f"the chains disagree, which leaves an error of about {posterior.disagreement:.2g} in each prediction"
+            f"the chains disagree, which leaves an error of about {posterior.disagreement:.2g}{unit} in each "
+            f"prediction, where the tolerance is {posterior.prediction_tolerance:.2g}"
         )
     if options.draws is None and options.converge == "scales":
         problems += [
@@ -207,8 +225,18 @@ def describe_nonconvergence(posterior: Posterior, options: SamplingOptions) -> s
             for name, scale in posterior.scale_convergence.items()
             if scale.shortfall > 1
         ]
-    remedy = "warmup and draws" if options.draws else f"max_draws above {options.max_draws}"
-    return f"{'; '.join(problems)}. Standardise X, or raise {remedy}" if problems else None
+    if problems:
+        # As many gradients as four of the last rounds took.
+        draws = (
+            4
+            * posterior.lambdas.shape[1]
+            * (options.max_steps or 1)
+            // ((options.max_steps and options.steps) or 1)
+        )
+        remedy = f"try draws={draws}" + f", since max_draws={options.max_draws} was reached" * (
+            options.draws is None
+        )
+        warnings.warn(f"{'; '.join(problems)}: {remedy}", ConvergenceWarning, stacklevel=stacklevel + 1)
 
 
 def sample_posterior(
@@ -222,21 +250,86 @@ def sample_posterior(
     n_jobs: int | None = -1,
     progress: bool = True,
     on_progress: ProgressCallback | None = None,
-    **options: object,
+    **options: Unpack[SamplingKeywords],
 ) -> Posterior:
-    """Run Hamiltonian Monte Carlo until it converges. X has shape (samples, features) and is not rescaled.
+    """Sample a network's posterior by Hamiltonian Monte Carlo, until it converges.
 
-    By default each layer's λ is inferred. One λ, or a tuple with one per weight layer, fixes the prior of the
-    weights at N(0, σ²/(N·λ)), where σ is a regression's noise and otherwise 1. `row_weights` makes a row count as
-    that many samples. The `n_jobs` threads share the groups of sixteen chains, and a large table's rows. They never
-    change the result.
-    `progress` shows a bar during a long run, and `on_progress` is as in `train`. For `options`, such as draws,
-    chains, likelihood and per_input, see `SamplingOptions`.
+    If the budget ends first, a ``ConvergenceWarning`` gives the figures.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+        The features. They are not rescaled, so standardise them.
+    y : array-like of shape (n_samples,)
+        Class indices, or a regression's standardised targets.
+    hidden : int or sequence of int, default=(20,)
+        The units in each hidden layer.
+    lambdas : float or tuple of float, default=None
+        None infers each layer's λ. One λ, or one per weight layer, fixes the weights' prior at N(0, σ²/(N·λ)),
+        where σ is a regression's noise and otherwise 1.
+    row_weights : array-like of shape (n_samples,), default=None
+        A row counts as that many samples. The weights' Euclidean norm must be at most 100,000.
+    seed : int, default=0
+        Seeds the initial weights and the momenta.
+    n_jobs : int, default=-1
+        The threads, which share the groups of sixteen chains and a large table's rows. It never changes the result.
+    progress : bool, default=True
+        Whether a long run shows a progress bar.
+    on_progress : callable, default=None
+        As in `train`.
+    **options
+        The keywords below. Counts are per chain.
+
+    Returns
+    -------
+    Posterior
+        The draws, their predictions and their diagnostics.
+
+    Other Parameters
+    ----------------
+    draws : int, default=None
+        The number of trajectories to keep. None samples until `converge` is met, or `max_draws` is reached.
+    converge : {"scales", "predictions"}, default="scales"
+        "predictions" waits for their Monte Carlo standard error to meet `tolerance`. "scales" also waits for each
+        inferred λ and the noise to have an R-hat of at most 1.05 and an effective sample size of at least 300.
+    tolerance : float, default=None
+        On that error: in probability, where None is 0.01, or as a fraction of a regression's noise, where it is 0.1.
+    max_draws : int, default=1000
+        The budget of a run without `draws`.
+    warmup : int, default=40
+        The trajectories that adapt the kernel, and are discarded.
+    init_epochs : int, default=0
+        The epochs of mini-batch Adam from which each chain starts. On a large table a few replace most of `warmup`.
+    steps : int, default=None
+        The leapfrog steps in a trajectory. None adapts them.
+    max_steps : int, default=None
+        With `draws` and `steps`: a run that misses `tolerance` is repeated with five times the steps, up to this.
+    chains : int, default=16
+        A multiple of sixteen.
+    target_acceptance : float, default=0.8
+        The mean acceptance probability to which the step size is adapted.
+    activation : {"tanh", "relu"}, default="tanh"
+        Of the hidden units.
+    likelihood : str or Likelihood, default="bernoulli"
+        Or "categorical", "gaussian" or "student_t".
+    bias_deviation : float, default=None
+        The prior standard deviation of every bias. None infers that of the hidden units.
+    noise_std : float, default=None
+        A regression's σ. None infers it.
+    per_input : bool or array-like of shape (n_features,), default=False
+        True infers a λ for each feature. With a label for each feature, equal labels share one.
+
+    Examples
+    --------
+    >>> from l2lab import Planar, sample_posterior
+    >>> X, y = Planar("moons", 0.2).sample(50, seed=0)
+    >>> posterior = sample_posterior(X, y, hidden=(5,), converge="predictions")
+    >>> bool((posterior.predict(X) == y).mean() > 0.8)
+    True
     """
     settings = checks.check_options(SamplingOptions, options)
     sampler = build_sampler(X, y, hidden, lambdas, row_weights, seed, settings)
     with show_progress(progress and on_progress is None, lambda: sampler.progress):
         posterior = sampler.run(on_progress or (lambda _: None), n_jobs)
-    if message := describe_nonconvergence(posterior, settings):
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    warn_of_nonconvergence(posterior, settings, stacklevel=2)
     return posterior
