@@ -98,9 +98,9 @@ def _run_predict(model: str, data: str, out: str | None = None, **options: Any) 
         loaded = load_model(model)
         predictions = loaded.predict(data, **options)
     digits = 6
-    if transform := loaded.target_transform:  # a target such as 1e9 ± 1 needs digits for its offset too
+    if target := loaded.target:  # a target such as 1e9 ± 1 needs digits for its offset too
         y = predictions.prediction.to_numpy()
-        digits += len(str(int((abs(y) * transform.differentiate(y)).max(initial=0)))) - 1
+        digits += len(str(int((abs(y) / target.std).max(initial=0)))) - 1
     text = predictions.select_dtypes(exclude="number")
     escaped_count = text.map(_is_formula).to_numpy().sum() + sum(map(_is_formula, predictions))
     predictions[text.columns] = text.map(_escape_formula)

@@ -54,6 +54,10 @@ class Likelihood(ABC):
         metrics = {"loss": self.compute_losses(y, mean), "accuracy": (self.predict_target(mean) == y) * 1.0}
         return {name: metrics[name] for name in self.metric_names}
 
+    def select_density_rows(self, y: Targets) -> NDArray[np.bool_]:
+        """Return which rows have a density that is proportional to 1/σ. A point mass has none."""
+        return np.full(len(y), True)
+
     def trace_predictions(self, y: Targets, means: Doubles) -> Doubles:
         """Return one number for each of `means` (..., rows[, outputs]), in the units of the sampler's tolerance."""
         return means
@@ -351,6 +355,11 @@ class QuasiLikelihood(Gaussian):
         """Return the deviance residuals from each row's average, whose noise has the same scale in every row."""
         averages = means.reshape(-1, len(y)).mean(axis=0)
         return np.sign(means - averages) * np.sqrt(2 * self.compute_losses(means, averages))
+
+    @override
+    def select_density_rows(self, y: Targets) -> NDArray[np.bool_]:
+        """Exclude the larger point mass, as a Tweedie's saddlepoint density does. Else fitting zeros would send σ to 0."""
+        return ~max((y <= self.lower, y >= self.upper), key=np.count_nonzero)
 
     def _compute_roots(self, y: Targets) -> tuple[Doubles, Doubles]:
         """Return a and b."""

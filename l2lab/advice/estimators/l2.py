@@ -1,6 +1,6 @@
 """The estimators that average MAP estimates, with λ chosen by cross-validation."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, override
 
 import numpy as np
@@ -15,8 +15,6 @@ from l2lab.advice.estimators.base import (
 )
 from l2lab.advice.estimators.groups import make_strata, make_stratified_folds
 from l2lab.advice.estimators.lambda_search import Lambdas, apply_one_standard_error_rule, search_lambdas
-from l2lab.advice.model.preprocessing import MAX_Z_SCORE
-from l2lab.advice.model.targets import MEAN_ABSOLUTE_NOISE
 from l2lab.checks import check_choice, check_hidden, check_integer, check_lambdas
 from l2lab.formula import predict_lambda
 from l2lab.mlp.simd.lanes import LANES
@@ -95,14 +93,7 @@ class L2Estimator(TableEstimator):
         networks = train(inputs, data.targets, lambdas=[lambdas] * LANES, starts=range(LANES), **options)
         if any(network.diverged for network in networks):
             raise ValueError(f"training diverged: try a learning_rate below {self.learning_rate:g}")
-        ensemble, member_lambdas, _ = FitResult.from_networks(networks)
-        if data.likelihood.is_regression:  # the mean of a transformed target depends on the noise
-            residuals = abs(ensemble.predict_mean(inputs) - data.targets)
-            noise_std = (
-                np.average(residuals.clip(0, MAX_Z_SCORE), weights=data.sample_weights) / MEAN_ABSOLUTE_NOISE
-            )
-            ensemble = replace(ensemble, noise_stds=max(float(noise_std), 1e-6))
-        return FitResult(ensemble, member_lambdas)
+        return FitResult.from_networks(networks)
 
 
 class L2Classifier(L2Estimator, TableClassifier):

@@ -64,12 +64,16 @@ def find_outliers(inputs: NDArray[np.float32], y: Vector) -> RowIndices:
     rows = np.flatnonzero(
         ~is_minimum | (is_minimum.sum() <= max_count)
     )  # a point mass, such as zero costs, is genuine
-    if len(rows) < MIN_ROW_COUNT:
+    if len(rows) < MIN_ROW_COUNT or not np.ptp(y[rows]):
         return rows[:0]
     inputs, y, is_logarithmic = inputs[rows], y[rows], y.min() >= 0
-    values = np.log(y + np.quantile(y[y > 0], 0.1)) if is_logarithmic else y / np.ptp(y) if np.ptp(y) else y
-    residuals = abs(_compute_held_out_residuals(inputs, values))
-    # A row is a suspect only if no penalty explains it, and the others are judged at the best penalty.
+    residuals = _compute_held_out_residuals(inputs, y / np.ptp(y)) * np.ptp(y)
+    if is_logarithmic:  # both an additive and a multiplicative model, with their residuals on the log scale
+        logs = np.log(y + (offset := np.quantile(y[y > 0], 0.1)))
+        additive = logs - np.log(np.maximum(y - residuals, 0) + offset)
+        residuals = np.vstack([additive, _compute_held_out_residuals(inputs, logs)])
+    residuals = abs(residuals)
+    # A row is a suspect only if no model explains it, and the others are judged by the best model.
     smallest, typical = residuals.min(axis=0), residuals[residuals.mean(axis=1).argmin()]
     order = np.argsort(-smallest, kind="stable")
     for count in range(min(max_count, 1 + len(y) // 30), 0, -1):

@@ -276,6 +276,7 @@ class Model:
             low, high = column.span or (-np.inf, np.inf)
             if outliers := truncate_list(table.index[(column_values < low) | (column_values > high)]):
                 remedy = "check the units and the missing-value codes"
+                remedy += ". A trend is not extrapolated, and the intervals may miss" * bool(self.target)
                 warn(f"{row_noun} {outliers} are far from the training rows in '{column.name}': {remedy}")
             if index in complete_columns and (
                 incomplete := truncate_list(table.index[np.isnan(column_values)])

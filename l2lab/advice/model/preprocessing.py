@@ -16,7 +16,7 @@ type Transform = PiecewiseLinearTransform | OneHotFeature
 MAX_CATEGORIES = 50  # inputs per column: the rarest categories share the last one
 MAX_Z_SCORE = 6.0  # bounds the leverage of an outlier, such as an age of 450
 MISSING_CATEGORY = -1
-EXTRAPOLATION_MARGIN = 0.2  # of a column's range: further outside it, a regression's new row gets a warning
+EXTRAPOLATION_MARGIN = 0.3  # of a column's range: further outside it, a regression's new row gets a warning
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,14 @@ class RegressionTarget:
 
     noise: NoiseModel
 
+    @property
+    def mean(self) -> float:
+        return self.noise.scale.mean
+
+    @property
+    def std(self) -> float:
+        return self.noise.scale.std
+
     def predict_mean(self, ensemble: Ensemble, inputs: Floats) -> Vector:
         return self.noise.scale.invert(ensemble.predict_mean(inputs))
 

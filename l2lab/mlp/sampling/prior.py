@@ -64,9 +64,16 @@ def check_priors(lambdas: object, hidden: Hidden) -> Doubles:
 
 
 def build_prior(
-    architecture: Architecture, total_weight: float, lambdas: Doubles, options: SamplingOptions
+    architecture: Architecture,
+    total_weight: float,
+    density_weight: float,
+    lambdas: Doubles,
+    options: SamplingOptions,
 ) -> Prior:
-    """Lane i gets lambdas[i % len(lambdas)]. `total_weight` is N, the sum of the row weights."""
+    """Lane i gets lambdas[i % len(lambdas)]. `total_weight` is N, the sum of the row weights.
+
+    `density_weight` is that sum over `Likelihood.select_density_rows`.
+    """
     fan_ins, has_noise = architecture.sizes[:-1], architecture.likelihood.has_noise
     layer_count, feature_groups = len(fan_ins), options.group_features(architecture.feature_count)
     base_noise_std = (options.noise_std or NOISE_MEDIAN) if has_noise else 1.0
@@ -84,7 +91,7 @@ def build_prior(
     layer_exponents = [HIDDEN_STIFFNESS_EXPONENT] * (layer_count - 1) + [OUTPUT_STIFFNESS_EXPONENT]
     exponents = np.hstack([0, 0, -1.0 * is_inferred, layer_exponents, 0 * feature_log_stds])
     energy_slopes = exponents * log_stds
-    energy_slopes[NOISE_SCALE] += total_weight * noise_log_std
+    energy_slopes[NOISE_SCALE] += density_weight * noise_log_std
 
     feature_scales = np.where(
         feature_groups < 0, CONSTANT_SCALE, FIRST_LAYER_SCALE + layer_count + feature_groups

@@ -65,7 +65,9 @@ class Sampler:
             raise ValueError(f'noise_std needs a regression likelihood, not "{architecture.likelihood.name}"')
         self.samples, self.architecture, self.options, self.columns = samples, architecture, options, columns
         self.total_weight = float(sum_rows(samples[:, ROW_WEIGHT].astype(float)))
-        self.prior = build_prior(architecture, self.total_weight, lambdas, options)
+        has_density = architecture.likelihood.select_density_rows(samples[:, TARGET])
+        density_weight = float(sum_rows(samples[:, ROW_WEIGHT].astype(float) * has_density))
+        self.prior = build_prior(architecture, self.total_weight, density_weight, lambdas, options)
         self.has_inferred_lambdas = bool(np.isnan(lambdas).all())
         self.groups = [
             ChainGroup(
