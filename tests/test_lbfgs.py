@@ -86,6 +86,14 @@ def test_each_network_stops_at_its_own_tolerance():
         assert np.array_equal(network.weights[0], initial.weights[0])
 
 
+@pytest.mark.parametrize("optimizer", ["lbfgs", "gd"])
+def test_bias_l2_matches_ridge_on_a_column_of_ones(optimizer):
+    X, y = draw_problem("gaussian")
+    (network,) = train(X, y + 2, (), 0.3, optimizer=optimizer, likelihood="gaussian", bias_l2=0.3)
+    ridge = Ridge(0.3 * len(y), fit_intercept=False).fit(np.column_stack([X, np.ones(len(y))]), y + 2)
+    assert [*network.weights[0].ravel(), *network.biases[0]] == pytest.approx(ridge.coef_, abs=1e-3)
+
+
 def test_relu_reaches_the_objective_of_adam():
     X, y = draw_problem("bernoulli")
     objectives = [

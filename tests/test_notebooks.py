@@ -13,6 +13,7 @@ TINY = {
     "n_val": 100,
     "cases": 8,
     "sizes": [30, 50, 60],
+    "descent_widths": [2, 8],
     "depths": [2, 3],
     "extra_inputs": [3],
     "variances": [0.5, 2.0],

@@ -10,7 +10,7 @@ import numpy as np
 
 from l2lab.mlp.backprop import LAMBDA, PACKED_WEIGHTS, RELU, Layout, get_matrix, run_forward_backward
 from l2lab.mlp.losses import LOSS
-from l2lab.mlp.optimizers import compute_objective_gradient, pack_gradient
+from l2lab.mlp.optimizers import Settings, compute_l2_strength, compute_objective_gradient, pack_gradient
 from l2lab.mlp.simd.arrays import view_matrix
 from l2lab.mlp.simd.compilation import compiled, entry_point, inlined
 from l2lab.mlp.simd.lanes import (
@@ -77,14 +77,15 @@ def set_weights(layout: Layout, vectors: Matrix, step_fraction: float) -> None:
 
 
 @inlined
-def measure_trial(layout: Layout, vectors: Matrix, sample_count: int, l2: float) -> Products:
+def measure_trial(layout: Layout, vectors: Matrix, sample_count: int, settings: Settings) -> Products:
     """Store the objective's gradient at the trial, given the loss's in the workspace."""
     k = 0
     slope = curvature = squared_change = squared_gradient = penalty_change = load(vectors, POSITION, 0) * 0.0
     for layer in range(len(layout.matrices)):
         weights, gradients = get_matrix(layout, layer, PACKED_WEIGHTS), pack_gradient(layout, layer)
         for i in range(weights.rows):
-            strength = load(get_matrix(layout, layer, LAMBDA), i, 0) + (l2 if i < weights.rows - 1 else 0.0)
+            strength = load(get_matrix(layout, layer, LAMBDA), i, 0)
+            strength = compute_l2_strength(settings, strength, i == weights.rows - 1)
             for j in range(weights.columns):
                 w, s, previous = load(weights, i, j), load(vectors, STEP, k), load(vectors, GRADIENT, k)
                 g = compute_objective_gradient(load(gradients, i, j), sample_count, w, strength)
@@ -218,7 +219,7 @@ def choose_step(layout: Layout, state: State, iteration: int) -> None:
 def run_iterations(
     layout: Layout,
     samples: Matrix,
-    l2: float,
+    settings: Settings,
     state: State,
     iteration_range: tuple[int, int],
     min_active: int,
@@ -236,7 +237,7 @@ def run_iterations(
         set_weights(layout, vectors, 1.0)
         state.totals[:] = 0
         run_forward_backward(layout, samples, yes, yes, state.totals, int(np.int64(0)))
-        trial = measure_trial(layout, vectors, samples.rows, l2)
+        trial = measure_trial(layout, vectors, samples.rows, settings)
         accepted = judge_trial(layout, state, trial, samples.rows, iteration)
         store_trial(state, trial, accepted, iteration % slot_count)
         choose_step(layout, state, iteration)

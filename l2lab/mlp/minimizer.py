@@ -7,6 +7,7 @@ import numpy as np
 
 from l2lab.mlp import lbfgs
 from l2lab.mlp.architecture import Architecture
+from l2lab.mlp.optimizers import Settings
 from l2lab.mlp.options import GRADIENT_TOLERANCE
 from l2lab.mlp.simd.arrays import ALIGNMENT, allocate_lanes, describe_matrix
 from l2lab.mlp.simd.lanes import LANES, Doubles, Floats
@@ -27,9 +28,9 @@ def estimate_minimizer_bytes(architecture: Architecture) -> int:
 class Run:
     """The state of L-BFGS for the networks in a workspace, which starts at their weights."""
 
-    def __init__(self, workspace: Workspace, samples: Floats, lambdas: Doubles, l2: float) -> None:
+    def __init__(self, workspace: Workspace, samples: Floats, lambdas: Doubles, settings: Settings) -> None:
         """`lambdas` has the shape (networks, weight layers), and is already in the workspace."""
-        self.workspace, self.samples, self.l2 = workspace, samples, l2
+        self.workspace, self.samples, self.settings = workspace, samples, settings
         self.samples_per_row = workspace.layout.samples_per_row
         self.iteration, lanes = 0, slice(len(lambdas) * self.samples_per_row)
         self.shapes = [layer.shape[:2] for layer in workspace.weights]
@@ -45,11 +46,11 @@ class Run:
         for vectors, weights, strengths in zip(self.layers, workspace.weights, lambdas.T, strict=True):
             vectors[lbfgs.POSITION], vectors[lbfgs.PRECONDITIONER] = weights, 1
             vectors[lbfgs.PRECONDITIONER, :-1, :, : len(lambdas)] = 1 / (
-                1 + (strengths + l2) / LOSS_CURVATURE
+                1 + (strengths + settings.l2) / LOSS_CURVATURE
             )
         self.scalars = self.state.scalars[0]
         self.scalars[[lbfgs.IS_ACTIVE, lbfgs.STEP_FACTOR, lbfgs.INVERSE_CURVATURE], lanes] = 1
-        tolerances = MAX_DISTANCE * (lambdas.min(axis=1) + l2)
+        tolerances = MAX_DISTANCE * (lambdas.min(axis=1) + settings.l2)
         self.scalars[lbfgs.TOLERANCE, lanes] = tolerances.clip(MIN_TOLERANCE, GRADIENT_TOLERANCE)
 
     def _split_layers(self) -> list[Floats]:
@@ -77,7 +78,12 @@ class Run:
             check_cancelled()
             span = self.iteration, min(self.iteration + chunk_length, end + 1)
             self.iteration = lbfgs.run_iterations(
-                self.workspace.layout, describe_matrix(self.samples), self.l2, self.state, span, min_active
+                self.workspace.layout,
+                describe_matrix(self.samples),
+                self.settings,
+                self.state,
+                span,
+                min_active,
             )
 
 
@@ -90,11 +96,11 @@ class Minimizer:
         workspace: Workspace,
         samples: Floats,
         lambdas: Doubles,
-        l2: float,
+        settings: Settings,
         min_lanes: int,
     ) -> None:
         self.architecture, self.lambdas, self.min_lanes = architecture, lambdas, min_lanes
-        self.together, self.alone = Run(workspace, samples, lambdas, l2), dict[int, Run]()
+        self.together, self.alone = Run(workspace, samples, lambdas, settings), dict[int, Run]()
 
     @cached_property
     def _single_network(self) -> tuple[Workspace, Floats]:
@@ -115,7 +121,7 @@ class Minimizer:
             for layer, strength in zip(workspace.lambdas, self.lambdas[lane], strict=True):
                 layer[:] = strength
             if lane not in self.alone:
-                self.alone[lane] = Run(workspace, samples, self.lambdas[[lane]], together.l2)
+                self.alone[lane] = Run(workspace, samples, self.lambdas[[lane]], together.settings)
                 self.alone[lane].copy_lane(together, lane)
             (run := self.alone[lane]).advance(end, chunk_length * LANES, 1, check_cancelled)
             for weights, layer in zip(together.workspace.weights, run.layers, strict=True):

@@ -51,6 +51,7 @@ class Settings(NamedTuple):
 
     regularizer: int
     l2: float
+    bias_l2: float
     adam: bool
     anneal: bool
     learning_rate: float
@@ -67,7 +68,7 @@ def compute_objective_gradient(summed_gradient: Lanes, sample_count: int, w: Lan
 
 @inlined
 def compute_l2_strength(settings: Settings, strength: Lanes, is_bias: bool) -> Lanes:
-    return strength * int(settings.regularizer == L2) + (0.0 if is_bias else settings.l2)
+    return strength * int(settings.regularizer == L2) + (settings.bias_l2 if is_bias else settings.l2)
 
 
 @inlined

@@ -42,6 +42,7 @@ class TrainingKeywords(ModelKeywords, total=False):
     bias_start: Literal["fan_in", "zero", "unit"]
     regularizer: Literal["l2", "l1", "decay", "dropout"]
     l2: float
+    bias_l2: float
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class TrainingOptions:
     bias_start: str = "fan_in"  # N(0, 1 / fan_in); "zero"; or "unit" for N(0, 1)
     regularizer: str = "l2"  # what `lambdas` is the strength of; or "l1", "decay" or "dropout"
     l2: float = 0.0  # an additional λ on all weights, to combine L2 with another regularizer
+    bias_l2: float = 0.0  # a λ on all biases
 
     def __post_init__(self) -> None:
         check_integer("epochs", self.epochs, minimum=0)
@@ -72,6 +74,7 @@ class TrainingOptions:
         check_choice("bias_start", self.bias_start, ("fan_in", "zero", "unit"))
         check_choice("regularizer", self.regularizer, list(GRIDS))
         check_real("l2", self.l2, allow_zero=True)
+        check_real("bias_l2", self.bias_l2, allow_zero=True)
         if self.optimizer == "lbfgs":
             for name, required in {"regularizer": "l2", "batch_size": None, "anneal": False}.items():
                 if getattr(self, name) != required:

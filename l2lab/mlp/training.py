@@ -115,6 +115,7 @@ def train_lanes(
     settings = optimizers.Settings(
         regularizer=list(GRIDS).index(options.regularizer),
         l2=float(options.l2),
+        bias_l2=float(options.bias_l2),
         adam=options.optimizer == "adam",
         anneal=bool(options.anneal),
         learning_rate=float(options.learning_rate),
@@ -142,7 +143,7 @@ def train_lanes(
             choose_samples_per_row(architecture, n, batch_size) > samples_per_row for n in counts
         )
         minimizer, statuses = (
-            Minimizer(architecture, workspace, samples[0], lambdas, settings.l2, min_lanes),
+            Minimizer(architecture, workspace, samples[0], lambdas, settings, min_lanes),
             [],
         )
         for epoch in recorded.tolist():
@@ -197,7 +198,7 @@ def train(
 ) -> list[Network]:
     """Train one multilayer perceptron for each λ, sixteen at a time.
 
-    The objective is the mean loss plus (λ / 2) · Σ w² for each weight layer. Biases are not penalized. The defaults
+    The objective is the mean loss plus (λ / 2) · Σ w² for each weight layer. The defaults
     are those of Degener (2022).
 
     Parameters
@@ -250,6 +251,8 @@ def train(
         ``"dropout"`` is the fraction of inputs dropped.
     l2 : float, default=0.0
         A further λ on all weights, to combine L2 with another regularizer.
+    bias_l2 : float, default=0.0
+        A λ on all biases. The MAP estimate under the prior N(0, s²) on the biases needs 1 / (N · s²).
 
     Returns
     -------

@@ -76,7 +76,7 @@ def sweep(
         Show a progress bar during a long sweep.
     activation, likelihood, epochs, learning_rate, batch_size, optimizer, anneal : default as in `train`
         Each option that is given becomes a column.
-    weight_variance, bias_start, regularizer, l2 : default as in `train`
+    weight_variance, bias_start, regularizer, l2, bias_l2 : default as in `train`
         The same.
     draws, converge, max_draws, warmup, steps, chains, target_acceptance : default as in `sample_posterior`
         For ``method="posterior"``.
