@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from l2lab.checks import check_hidden, check_integer
+from l2lab.checks import Hidden, check_hidden, check_integer
 from l2lab.mlp.options import MAX_LAMBDA
 
 type Values = float | NDArray[np.float64]  # arrays broadcast
@@ -31,6 +31,16 @@ class Formula:
     def predict_later_layer(self, fan_in: Values, n_train: Values, depth: Values, n_inputs: Values) -> Values:
         law = 10**self.log_c2 * (fan_in / 20) ** self.a2 * (n_train / 100) ** self.b2
         return law * depth**self.d * (n_inputs / 10) ** self.e
+
+    def predict_lambdas(
+        self, n_train: float, n_inputs: int, hidden: Hidden, n_classes: int
+    ) -> tuple[float, ...]:
+        """Return one λ per weight layer, to three digits."""
+        if not hidden:
+            raise ValueError(f"hidden must have at least one layer for the formula, not {hidden!r}")
+        later = [self.predict_later_layer(width, n_train, len(hidden), n_inputs) for width in hidden]
+        lambdas = [self.predict_first_layer(n_inputs, n_train), *later]
+        return tuple(min(float(f"{strength:.3g}"), MAX_LAMBDA) for strength in lambdas)
 
 
 FITTED = Formula(log_c1=-2.15, a1=0.9, b1=-0.75, log_c2=-1.4, a2=0.05, b2=-0.55, d=0.1, e=0.45)

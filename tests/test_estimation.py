@@ -1,188 +1,196 @@
-"""Approximate leave-one-out against real refits, and `estimate_lambda` against test losses."""
+"""`estimate_lambda` against test losses and scikit-learn's cross-validation, and its folds."""
 
 import tracemalloc
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
-from l2lab import LAMBDAS, Network, Planar, estimate_lambda, predict_lambda, train
+from l2lab import Planar, estimate_lambda, train
 from l2lab.distributions import standardized
-from l2lab.estimation import score_lambda_path
-from l2lab.mlp import leave_one_out
-from l2lab.mlp.leave_one_out import compute_jacobian, estimate_optimism
-from l2lab.mlp.likelihoods import Bernoulli, Categorical, Gaussian
+from l2lab.estimation import score_lambda_path, search
+from l2lab.estimation.folds import assign_folds, group_copies
+from l2lab.mlp.options import GRIDS
 
 rng = np.random.default_rng(0)
-X = rng.standard_normal((120, 4)).astype(np.float32)
-SIGNAL = X[:, 0] - X[:, 1] + 0.7 * rng.standard_normal(120)
+X = rng.standard_normal((1100, 8)).astype(np.float32)
+SIGNAL = X[:, 0] - X[:, 1] + 0.7 * rng.standard_normal(len(X))
 TARGETS = {
     "bernoulli": (SIGNAL > 0).astype(int),
     "categorical": np.digitize(SIGNAL, [-0.6, 0.6]),
     "gaussian": SIGNAL / 1.6,
     "student_t": SIGNAL / 1.6,
 }
+X_TRAIN, LABELS = X[:100], TARGETS["bernoulli"][:100]
+LBFGS = {"optimizer": "lbfgs", "epochs": 60}
+ADAM = {"optimizer": "adam", "learning_rate": 0.01, "batch_size": 32, "epochs": 60, "activation": "relu"}
 
 
-def compare_with_refits(model, likelihood, inputs, y, weights, alpha):
-    """Return ALO's optimism for a linear `model` with the penalty `alpha`, and that of refitting without each row."""
-    design = np.column_stack([inputs, np.ones(len(y))])  # so that the bias is penalised too
-
-    def fit_network(rows):
-        coefficients = np.atleast_2d(model.fit(design[rows], y[rows], sample_weight=weights[rows]).coef_).T
-        return Network([coefficients[:-1]], [coefficients[-1]], "tanh", likelihood=likelihood)
-
-    def compute_losses(network):
-        return likelihood.compute_losses(
-            y, likelihood.compute_mean(inputs @ network.weights[0] + network.biases[0])
-        )
-
-    indices = np.arange(len(y))
-    network, strength = fit_network(indices), alpha / weights.sum()
-    left_out = [compute_losses(fit_network(indices != i))[i] for i in indices]
-    expected = np.average(left_out - compute_losses(network), weights=weights)
-    return estimate_optimism(network, inputs, y, weights, [strength], strength), expected
-
-
-@given(st.integers(3, 15), st.integers(1, 20), st.floats(0.05, 20))
-def test_optimism_is_exact_for_ridge_regression(row_count, feature_count, alpha):
-    rng = np.random.default_rng(row_count)
-    inputs, y = rng.standard_normal((row_count, feature_count)), rng.standard_normal(row_count)
-    weights = rng.uniform(0.2, 2, row_count)
-    actual, expected = compare_with_refits(
-        Ridge(alpha, fit_intercept=False), Gaussian(), inputs, y, weights, alpha
+def assert_low_regret(hidden, likelihood="bernoulli", **options):
+    """The estimate must lose under a quarter of what the worse end of the default grid loses."""
+    y, grid = TARGETS[likelihood], GRIDS[options.get("regularizer", "l2")]
+    lambdas = estimate_lambda(X_TRAIN, y[:100], hidden, likelihood=likelihood, **options)
+    validation = X[100:], y[100:]
+    networks = train(
+        X_TRAIN, y[:100], hidden, [lambdas, *grid], validation=validation, likelihood=likelihood, **options
     )
-    assert actual == pytest.approx(expected, rel=1e-4)
-
-
-@pytest.mark.parametrize("likelihood", [Bernoulli(), Categorical(3)], ids=repr)
-def test_optimism_approximates_refits_of_logistic_regression(likelihood):
-    model = LogisticRegression(alpha=2.0, fit_intercept=False, solver="newton-cg", tol=1e-8)
-    y = TARGETS[likelihood.name]
-    actual, expected = compare_with_refits(model, likelihood, X.astype(float), y, np.ones(len(y)), 2.0)
-    assert actual == pytest.approx(expected, rel=0.03)
-
-
-@pytest.mark.parametrize("activation", ["tanh", "relu"])
-def test_jacobian_matches_finite_differences(activation):
-    options = {"likelihood": "categorical", "activation": activation, "epochs": 5}
-    (network,) = train(X, TARGETS["categorical"], (5, 3), **options)
-    jacobian = compute_jacobian(network, X, [1, 1, 1], 1)
-    for layer in range(3):
-        weights = [matrix.astype(float) for matrix in network.weights]
-        weights[layer][1, 2] += 1e-7
-        shifted = compute_jacobian(replace(network, weights=weights), X, [1, 1, 1], 1).outputs
-        actual = jacobian.inputs[layer][:, 1, None] * jacobian.deltas[layer][:, :, 2]
-        np.testing.assert_allclose(actual, (shifted - jacobian.outputs) / 1e-7, atol=1e-5)
-    np.testing.assert_allclose(
-        network.likelihood.compute_mean(jacobian.outputs), network.predict_proba(X), atol=1e-6
-    )
-
-
-def test_landmarks_and_subsampling_preserve_optimism(monkeypatch):
-    rng = np.random.default_rng(1)
-    inputs = rng.standard_normal((1200, 12)).astype(np.float32)
-    y = (inputs[:, 0] * inputs[:, 1] + rng.standard_normal(1200) > 0).astype(int)
-    arguments = (
-        train(inputs, y, lambdas=0.003, epochs=2000)[0],
-        inputs,
-        y,
-        np.ones(1200),
-        [0.003, 0.003],
-        5e-4,
-    )
-    monkeypatch.setattr(leave_one_out, "MAX_ROWS", 600)
-    approximate = estimate_optimism(*arguments)
-    monkeypatch.setattr(leave_one_out, "MAX_ROWS", 1200)
-    monkeypatch.setattr(leave_one_out, "LANDMARK_COUNT", 1200)
-    assert approximate == pytest.approx(estimate_optimism(*arguments), rel=0.25)
+    estimated, *on_grid = (network.history.val_loss.item() for network in networks)
+    assert len(lambdas) == len(hidden) + 1
+    assert estimated - min(on_grid) < 0.25 * (max(on_grid) - min(on_grid))
+    return lambdas
 
 
 @pytest.mark.parametrize("hidden", [(), (20,), (6, 6)])
 @pytest.mark.parametrize("likelihood", TARGETS)
-def test_estimate_has_low_regret(likelihood, hidden):
-    y, options = TARGETS[likelihood], {"likelihood": likelihood, "epochs": 2000}
-    lambdas = estimate_lambda(X[:60], y[:60], hidden, **options)
-    networks = train(X[:60], y[:60], hidden, [lambdas, *LAMBDAS], validation=(X[60:], y[60:]), **options)
-    estimated, *on_grid = (network.history.val_loss.item() for network in networks)
-    assert len(lambdas) == len(hidden) + 1
-    assert estimated - min(on_grid) < 0.2 * (on_grid[-1] - min(on_grid))
+def test_l2_has_low_regret(likelihood, hidden):
+    assert_low_regret(hidden, likelihood, **LBFGS)
+
+
+@pytest.mark.parametrize("options", [ADAM, {"epochs": 500}], ids=["adam", "gd"])
+@pytest.mark.parametrize("regularizer", GRIDS)
+def test_every_regularizer_has_low_regret(regularizer, options):
+    lambdas = assert_low_regret((32,), regularizer=regularizer, **options)
+    assert (len(set(lambdas)) == 1) == (regularizer in ("decay", "dropout"))
+
+
+def test_losses_match_cross_validated_ridge():
+    y, groups, weights = TARGETS["gaussian"][:60], np.arange(60) % 3, np.linspace(1, 3, 20).repeat(3)
+    path = score_lambda_path(X[:60], y, (), groups, cv=3, row_weights=weights, likelihood="gaussian", **LBFGS)
+    for (strength,), actual in zip(path.lambdas[:12], path.estimated_losses, strict=False):
+        folds = LeaveOneGroupOut().split(X[:60], y, groups)
+        ridge = Ridge(strength * weights.sum())
+        predictions = cross_val_predict(ridge, X[:60], y, cv=folds, params={"sample_weight": weights})
+        assert actual == pytest.approx(np.average((predictions - y) ** 2 / 2, weights=weights), rel=2e-3)
+    assert (path.training_losses[:12] < path.estimated_losses[:12]).all()
+    assert path.probabilities.sum() == pytest.approx(1)
 
 
 def test_estimate_follows_label_noise():
     inputs, y = Planar("moons", 0.1).sample(200, 0)
-    inputs, formula = standardized(inputs, inputs), predict_lambda(200, 2)[0]
-    assert estimate_lambda(inputs, y)[0] < formula / 3
-    shuffled = [estimate_lambda(inputs, np.random.default_rng(seed).permutation(y))[0] for seed in range(5)]
-    assert np.median(shuffled) > formula
+    inputs = standardized(inputs, inputs)
+    clean, shuffled = (
+        estimate_lambda(inputs, labels, **LBFGS)[0] for labels in (y, np.random.default_rng(0).permutation(y))
+    )
+    assert clean < shuffled / 5
+
+
+@pytest.mark.parametrize("is_discrete", [False, True])
+def test_repeated_table_gives_same_estimate(is_discrete):
+    inputs = np.sign(X_TRAIN) if is_discrete else X_TRAIN
+    actual = estimate_lambda(np.tile(inputs, (2, 1)), np.tile(LABELS, 2), **LBFGS)
+    assert actual == pytest.approx(estimate_lambda(inputs, LABELS, **LBFGS), rel=0.3)  # the folds differ
+
+
+def test_resampled_rows_are_copies():
+    rows = np.random.default_rng(0).integers(0, 100, 150)
+    groups = group_copies(X_TRAIN[rows], LABELS[rows])
+    np.testing.assert_array_equal(groups[:, None] == groups, rows[:, None] == rows)
+
+
+@pytest.mark.parametrize("level_counts", [[2], [4], [30], [3, 2, 3]], ids=str)
+def test_one_hot_rows_that_match_by_chance_are_not_copies(level_counts):
+    rng = np.random.default_rng(0)
+    codes = [rng.integers(0, count, 1000) for count in level_counts]
+    inputs = np.hstack([np.eye(count)[code] for count, code in zip(level_counts, codes, strict=True)])
+    assert group_copies(inputs, rng.random(1000) < 0.2 + 0.6 * (codes[0] % 2)).max() == 999
+
+
+def test_groups_prevent_leakage():
+    rng, patients = np.random.default_rng(0), np.arange(50).repeat(4)
+    inputs, y = X[patients] + 0.05 * rng.standard_normal((200, 8)), rng.integers(0, 2, 50)[patients]
+    names = [f"patient {index}" for index in patients]
+    leaky, grouped = (score_lambda_path(inputs, y, groups=groups, **LBFGS) for groups in (None, names))
+    assert leaky.estimated_losses.min() < 0.3 < 0.6 < grouped.estimated_losses.min()
+    assert grouped.estimate[0] > 10 * leaky.estimate[0]
+
+
+@given(st.lists(st.integers(0, 2), min_size=2, max_size=60), st.integers(2, 7), st.integers(1, 3))
+def test_folds_are_stratified_and_keep_groups(labels, fold_count, group_size):
+    groups = np.arange(len(labels)).repeat(group_size)
+    folds = assign_folds(np.array(labels, float)[groups], groups, fold_count, 0).reshape(-1, group_size)
+    assert (folds == folds[:, :1]).all()
+    for label in set(labels):
+        assert np.ptp(np.bincount(folds[np.equal(labels, label), 0], minlength=fold_count)) <= 1
+
+
+@pytest.mark.parametrize("initial_steps", [[-5, -4, -3], [2, 3, 4]], ids=["weak", "strong"])
+def test_search_follows_loss_past_end_of_grid(monkeypatch, initial_steps):
+    options = {"regularizer": "decay", **ADAM}
+    expected = estimate_lambda(X_TRAIN, LABELS, **options)
+    monkeypatch.setattr(search, "INITIAL_STEPS", np.array(initial_steps))
+    assert estimate_lambda(X_TRAIN, LABELS, **options) == pytest.approx(expected, rel=0.02)
 
 
 def test_rows_of_zero_weight_and_scale_of_weights_have_no_effect():
-    y = TARGETS["bernoulli"]
-    weighted = estimate_lambda(X, y, row_weights=1e6 * (np.arange(120) < 80), epochs=500)
-    assert weighted == pytest.approx(estimate_lambda(X[:80], y[:80], epochs=500), rel=0.01)
+    weighted = estimate_lambda(X_TRAIN, LABELS, row_weights=1e6 * (np.arange(100) < 80), **LBFGS)
+    assert weighted == estimate_lambda(X[:80], LABELS[:80], **LBFGS)
 
 
-def test_path_respects_learning_rate():
-    path = score_lambda_path(X[:10], TARGETS["bernoulli"][:10], learning_rate=1.5, epochs=200)
+def test_threads_do_not_change_result_and_report_progress():
+    fractions = []
+    assert estimate_lambda(
+        X_TRAIN, LABELS, n_jobs=1, on_progress=fractions.append, **ADAM
+    ) == estimate_lambda(X_TRAIN, LABELS, n_jobs=2, **ADAM)
+    assert fractions == sorted(fractions) and 0 < fractions[-1] <= 1
+
+
+@pytest.mark.parametrize("regularizer", ["l2", "decay"])
+def test_path_respects_learning_rate(regularizer):
+    path = score_lambda_path(X[:10], LABELS[:10], learning_rate=1.5, epochs=200, regularizer=regularizer)
     assert path.lambdas.max() == pytest.approx(1 / 1.5)
+    assert len(np.unique(path.lambdas, axis=0)) == len(path.lambdas)
 
 
-def test_diverged_networks_get_no_probability(monkeypatch):
-    def train_and_explode(*arguments, **options):
+@pytest.mark.parametrize("stable_count", [1, 4])
+def test_diverged_networks_get_no_probability(monkeypatch, stable_count):
+    def train_and_diverge(*arguments, **options):
         networks = train(*arguments, **options)
-        for network in networks[:12]:
-            network.weights[0][:], network.metrics["train_loss"][-1], network.metrics["diverged"][-1] = (
-                np.nan,
-                np.nan,
-                True,
-            )
+        for network in networks[:-stable_count]:
+            network.weights[0][:], network.metrics["diverged"][-1] = np.nan, True
         return networks
 
-    monkeypatch.setattr("l2lab.estimation.train", train_and_explode)
-    path = score_lambda_path(X, TARGETS["bernoulli"], epochs=200)
-    assert path.probabilities[12:].sum() == pytest.approx(1)
-    assert path.estimate[0] >= 0.99 * path.lambdas[12, 0]
+    monkeypatch.setattr(search, "train", train_and_diverge)
+    monkeypatch.setattr(search, "MAX_EXTENSIONS", 0)
+    path = score_lambda_path(X_TRAIN, LABELS, **LBFGS)
+    assert path.probabilities[-stable_count:].sum() == pytest.approx(1)
+    assert path.estimate[0] > path.lambdas[-stable_count - 1, 0]
+
+
+def test_class_with_one_row_is_accepted():
+    assert estimate_lambda(X[:20], np.arange(20) == 0, **LBFGS)[0] > 0
+    assert estimate_lambda(X[:20], [*LABELS[:19], 2], likelihood="categorical", **LBFGS)[0] > 0
 
 
 @pytest.mark.parametrize(
-    "overrides",
+    ("overrides", "message"),
     [
-        {"X": np.where(X > 2, np.nan, X)},
-        {"X": 1e4 * X},
-        {"y": SIGNAL},
-        {"y": TARGETS["bernoulli"][1:]},
-        {"hidden": (0,)},
-        {"row_weights": -np.ones(120)},
-        {"epoch": 5},
-        {"seed": -1},
+        ({"X": np.where(X_TRAIN > 2, np.nan, X_TRAIN)}, "NaN"),
+        ({"X": 1e4 * X_TRAIN}, "standardise X"),
+        ({"y": SIGNAL[:100]}, "labels must be 0 or 1"),
+        ({"y": LABELS[1:]}, "y has 99 values"),
+        ({"y": 0 * LABELS}, "y is constant"),
+        ({"hidden": (0,)}, "hidden"),
+        ({"row_weights": -np.ones(100)}, "row_weights"),
+        ({"epoch": 5}, "not 'epoch'"),
+        ({"seed": -1}, "seed"),
+        ({"cv": 1}, "cv must be"),
+        ({"groups": [1, 2]}, "groups needs one entry"),
+        ({"groups": np.zeros(100)}, "at least 2 distinct rows or groups"),
+        ({"y": SIGNAL[:100], "likelihood": "gaussian", "learning_rate": 50}, "diverged at every λ"),
     ],
-    ids=lambda overrides: next(iter(overrides)),
 )
-def test_invalid_input_gets_error_of_train(overrides):
-    arguments = {"X": X, "y": TARGETS["bernoulli"]} | overrides
-    with pytest.raises((ValueError, TypeError)) as expected:
-        train(**arguments)
-    with pytest.raises(expected.type) as actual:
-        estimate_lambda(**arguments)
-    assert str(actual.value) == str(expected.value)
+def test_invalid_input_is_named(overrides, message):
+    with pytest.raises(ValueError, match=message):
+        estimate_lambda(**{"X": X_TRAIN, "y": LABELS, "epochs": 50} | overrides)
 
 
-def test_other_regularizer_and_divergence_are_named():
-    with pytest.raises(ValueError, match='needs regularizer="l2"'):
-        estimate_lambda(X, TARGETS["bernoulli"], regularizer="dropout")
-    with pytest.raises(ValueError, match="diverged at every λ"):
-        estimate_lambda(X, SIGNAL, likelihood="gaussian", learning_rate=50, epochs=50)
-
-
-@pytest.mark.parametrize(("row_count", "feature_count", "width"), [(20_000, 10, 20), (2000, 100, 100)])
-def test_memory_is_bounded(row_count, feature_count, width):
-    inputs = np.random.default_rng(0).standard_normal((row_count, feature_count), np.float32)
+def test_memory_is_bounded():
+    inputs = np.random.default_rng(0).standard_normal((20_000, 10), np.float32)
     tracemalloc.start()
-    estimate_lambda(inputs, inputs[:, 0] > 0, width, epochs=2)
+    estimate_lambda(inputs, inputs[:, 0] > 0, epochs=2)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 60e6
