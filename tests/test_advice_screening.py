@@ -1,9 +1,14 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.signal import lfilter
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
-from l2lab.advice.screening import screen
+from l2lab.advice.estimators.design_effect import compute_design_weights, compute_residuals
+from l2lab.advice.screening import clusters, screen
 from l2lab.advice.screening.leakage import LeakageTest
 from l2lab.advice.screening.roles import PROBABLE_ID
 from l2lab.advice.screening.splitters import Grouping, Target, cut_blocks, nest_groups
@@ -72,7 +77,9 @@ def test_excludes_target_copy_unless_kept(patients):
 
 def test_warns_of_near_perfect_predictor(patients, rng):
     result = screen_patients(patients, marker=(patients.outcome == "ill") + rng.normal(0, 0.25, 120))
-    assert "marker" in result.features and "'marker'" in result.cautions[0]
+    assert "marker" in result.features and re.match(
+        r"'marker' alone is right 9\d% of the time\. ", result.cautions[0]
+    )
     assert not screen_patients(patients).cautions
 
 
@@ -121,7 +128,7 @@ def is_grouped_by(groups, subject):
 
 
 @pytest.mark.parametrize(
-    ("count", "rows", "task"), [(8, 30, "binary"), (60, 4, "regression"), (300, 6, "multiclass")]
+    ("count", "rows", "task"), [(8, 30, "binary"), (60, 4, "regression"), (45, 6, "multiclass")]
 )
 def test_detects_leakage_through_dropped_column(rng, count, rows, task):
     X, y, subject = make_subjects(rng, count, rows)
@@ -257,10 +264,84 @@ def test_consecutive_visits_without_id_give_blocked_folds(rng, by_class):
     )
 
 
-def test_clusters_shuffled_near_duplicates(rng):
+@pytest.mark.parametrize(("max_linkage_rows", "dropped"), [(2000, []), (200, []), (2000, ["weight", "note"])])
+def test_clusters_shuffled_near_duplicates(rng, monkeypatch, max_linkage_rows, dropped):
+    """A dropped measurement or text repeats by chance, and must not pass for the subject's id."""
+    monkeypatch.setattr(clusters, "MAX_LINKAGE_ROWS", max_linkage_rows)
     X, y, subject = make_subjects(rng, 80, 5)
-    groups = screen(X, y).groups
+    extra = pd.DataFrame(
+        {"weight": rng.normal(70, 9, 400).round(1), "note": rng.integers(0, 300, 400).astype(str)}
+    )
+    groups = screen(X.join(extra[dropped]), y, drop=dropped).groups
     assert pd.Series(groups).groupby(subject).nunique().eq(1).mean() > 0.9 and groups.max() > 60
+
+
+def test_dropped_id_does_not_displace_another(rng):
+    X, y, subject = make_subjects(rng, 60, 4)
+    X = X.assign(patient_id=subject, sample_id=subject // 6 * 2 + subject % 2)
+    assert (
+        screen(X + rng.normal(0, 3, X.shape) * (X.columns.str.len() == 2), y, drop="sample_id").ties.source
+        == "'patient_id'"
+    )
+
+
+def test_loosely_similar_rows_raise_with_both_scores_and_both_answers(rng):
+    X, y, _ = make_subjects(rng, 30, 8)
+    X += rng.normal(0, 0.45, X.shape)
+    with pytest.raises(ValueError, match=r"\d\d% .* \d+% for new.*--rows=independent.*--rows=clustered"):
+        screen(X, y)
+    assert screen(X, y, rows="independent").groups is None
+    ties = screen(X, y, rows="clustered").ties
+    assert ties.source == "similar rows" and "several clusters" in ties.unresolved_leaks[0]
+    with pytest.raises(ValueError, match="needs 3 numeric columns"):
+        screen(X.iloc[:, :2], y, rows="clustered")
+
+
+def test_smooth_signal_and_separated_classes_are_not_subjects(rng):
+    X, labels = pd.DataFrame(rng.normal(size=(280, 4))).add_prefix("x"), rng.permutation(280) % 14
+    assert screen(X, X.x0 * X.x1 + rng.normal(0, 0.2, 280)).groups is None
+    X = (X + 5 * rng.normal(size=(14, 4))[labels]).assign(name=labels.astype(str))
+    assert screen(X, labels, drop="name", task="multiclass").groups is None
+
+
+@pytest.mark.parametrize("keys", [["species"], ["age"], ["species", "age"], ["y"], ["species", "y"]], ids=str)
+def test_sorted_table_is_screened_like_shuffled_one(rng, keys):
+    """The sort keys have strong and nonlinear effects, on the target and on the other columns."""
+    species, age = rng.integers(0, 3, 300), rng.uniform(-2, 2, 300)
+    effect = np.array([0, 5, 2])[species] + 3 * np.cos(2 * age)
+    table = pd.DataFrame(effect[:, None] + rng.normal(size=(300, 4)), columns=["a", "b", "c", "y"])
+    table = table.assign(age=age, species=np.array([*"pqr"])[species]).sort_values(keys)
+    assert screen(table.drop(columns="y"), table.y).groups is None
+
+
+def test_residuals_match_scikit_learn(rng):
+    X, groups = rng.normal(size=(60, 3)), np.arange(60) // 4
+    y = X[:, 0] + rng.normal(size=60)
+    expected = min(
+        (
+            y
+            - y.mean()
+            - cross_val_predict(
+                Ridge(60 * alpha, fit_intercept=False),
+                X - X.mean(axis=0),
+                y - y.mean(),
+                cv=PredefinedSplit(groups % 10),
+            )
+            for alpha in 10.0 ** np.arange(-3, 3)
+        ),
+        key=np.linalg.norm,
+    )
+    np.testing.assert_allclose(compute_residuals(X, y, groups)[:, 0], expected)
+
+
+def test_design_effect_needs_shared_residuals_and_inputs(rng):
+    groups, noise = np.arange(300) // 30, rng.normal(size=(300, 11))
+    shared = rng.normal(size=(10, 11))[groups] + noise / 10
+    assert compute_design_weights(shared[:, 1:], shared[:, 0], groups).sum() < 20  # ten subjects
+    assert (
+        compute_design_weights(shared[:, 1:2], 3 * shared[:, 1] + noise[:, 0], groups).sum() > 150
+    )  # sorted
+    assert compute_design_weights(noise[:, 1:3], shared[:, 0], groups).sum() > 150  # ten clinics
 
 
 @pytest.mark.parametrize("keys", [["y", "sex", "weight"], ["site", "sex", "age"]], ids=str)

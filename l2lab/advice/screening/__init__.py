@@ -1,6 +1,6 @@
 """Choose the feature columns (`roles`), and the rows that must share a fold (`splitters`).
 
-`grouping` chooses among the `candidates` by the tests in `leakage`.
+`grouping` tests the columns, the `orders` and the `clusters` for `leakage`.
 """
 
 from l2lab.advice.screening.pipeline import Screening, screen

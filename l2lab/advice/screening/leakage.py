@@ -8,18 +8,18 @@ from numpy.typing import NDArray
 from sklearn.model_selection import PredefinedSplit
 from sklearn.tree import ExtraTreeRegressor
 
-from l2lab.advice.estimators.groups import Groups, compute_intraclass_correlation
+from l2lab.advice.estimators.groups import Groups, RowIndices, compute_intraclass_correlation
 from l2lab.advice.screening.splitters import FOLD_COUNT
 
 type Matrix = NDArray[np.floating]
 
-MAJOR_LEAK = 2 / 3, 2.0  # the fraction of the skill that is lost, and the z-score of that loss
+# The fraction of the skill that is lost, and the z-score of that loss. Clusters only approximate their subjects.
+MAJOR_LEAK, CLUSTER_LEAK = (2 / 3, 2.0), (1 / 2, 1.65)
 PARTIAL_LEAK = 0.15, 3.0  # the skill that is lost, and its z-score
 MIN_LEAK = 0.03  # in skill: noise columns reach less by chance, and then lose all of it
 MIN_Z_SCORE = 3.0  # of the intraclass correlation that makes a grouping a candidate
-MAX_TEST_ROWS, TREE_COUNT = 1500, 25
-# A column drifts if its squared step to the next row is this fraction of that to a distant one.
-MAX_STEP_RATIO = 0.5
+MAX_TEST_ROWS, RUN_LENGTH, TREE_COUNT = 3000, 50, 25
+MIN_GROUP_COUNT = 6
 
 
 class LeakageTest(NamedTuple):
@@ -29,10 +29,10 @@ class LeakageTest(NamedTuple):
     grouped_skill: float
     z_score: float  # of the paired difference, with a cluster-robust standard error
 
-    def compute_leak(self, allow_partial: bool) -> float:
+    def compute_leak(self, allow_partial: bool, major: tuple[float, float] = MAJOR_LEAK) -> float:
         """Return the skill that is due to leakage, or 0 if that is small or could be chance."""
         drop = self.baseline_skill - self.grouped_skill
-        is_major = drop > max(MIN_LEAK, MAJOR_LEAK[0] * self.baseline_skill) and self.z_score > MAJOR_LEAK[1]
+        is_major = drop > max(MIN_LEAK, major[0] * self.baseline_skill) and self.z_score > major[1]
         return drop * (
             is_major or (allow_partial and drop > PARTIAL_LEAK[0] and self.z_score > PARTIAL_LEAK[1])
         )
@@ -42,9 +42,7 @@ def measure_leakage(inputs: Matrix, outcomes: Matrix, baseline: Groups, groups: 
     """Score extra trees on folds that keep the `baseline` groups together, and on folds that keep `groups`."""
     if not inputs.size:
         return LeakageTest(0, 0, 0)
-    rows = np.argsort(groups, kind="stable")
-    if len(rows) > MAX_TEST_ROWS:  # runs of rows keep the groups that a random sample would break up
-        rows = np.concatenate([run[: MAX_TEST_ROWS // 30] for run in np.array_split(rows, 30)])
+    rows = sample_runs(np.argsort(groups, kind="stable"))
     shuffled = np.random.default_rng(0).permutation(baseline.max() + 1)[baseline]
     gains = []
     for indices in (
@@ -89,30 +87,25 @@ def measure_shared_outcome(outcomes: Matrix, groups: Groups) -> float:
     return compute_intraclass_correlation(outcomes, groups) * np.sqrt(np.sum(sizes * (sizes - 1) / 2))
 
 
-def find_drifting_columns(inputs: Matrix, outcomes: Matrix) -> NDArray[np.bool_]:
-    """Find the columns of an ordered table that change slowly, beyond the target's effect. Sort keys do not count."""
-    design, lag = np.column_stack([outcomes, np.ones(len(outcomes))]), 1 + len(inputs) // 12
-    residuals = inputs - design @ np.linalg.lstsq(design, inputs)[0]
-    near, far = (np.square(residuals[step:] - residuals[:-step]).mean(axis=0) for step in (1, lag))
-    return (near < MAX_STEP_RATIO * far) & ~find_sort_keys(inputs)
+def is_usable(groups: Groups) -> bool:
+    sizes = np.bincount(groups)
+    return MIN_GROUP_COUNT <= len(sizes) < len(groups) and int(sizes.max()) <= len(groups) / 3
 
 
-def find_sort_keys(inputs: Matrix) -> NDArray[np.bool_]:
-    """Find the columns that nearly always step one way, as a second sort key does within the first."""
-    signs = np.sign(np.diff(inputs, axis=0))
-    return abs(signs.sum(axis=0)) > 0.6 * abs(signs).sum(axis=0)
+def can_leak(outcomes: Matrix, groups: Groups) -> bool:
+    """A column with one value for each class repeats the target, and is no grouping."""
+    has_spare_groups = groups.max() + 1 >= 2 * outcomes.shape[1]
+    return is_usable(groups) and bool(
+        has_spare_groups and measure_shared_outcome(outcomes, groups) > MIN_Z_SCORE
+    )
 
 
-def has_synchronous_change(inputs: Matrix, outcomes: Matrix, lag_count: int = 5) -> bool:
-    """Whether the target explains a column beyond that column's own past. Independent random walks fail this."""
-    for column in inputs.T.astype(float):
-        past = np.lib.stride_tricks.sliding_window_view(column[:-1], lag_count)
-        design, present = (
-            np.column_stack([past, np.ones(len(past))]),
-            np.column_stack([column, outcomes])[lag_count:],
-        )
-        residuals = pd.DataFrame(present - design @ np.linalg.lstsq(design, present)[0])
-        # A regressor that is a step has a wider null distribution (Perron, 1989), hence the higher threshold.
-        if residuals.corr()[0][1:].abs().max() * np.sqrt(len(past)) > MIN_Z_SCORE + 1:
-            return True
-    return False
+def sample_runs(rows: RowIndices) -> RowIndices:
+    """Return at most MAX_TEST_ROWS of `rows`, in runs. A random sample would separate neighbours."""
+    return np.concatenate([run[:RUN_LENGTH] for run in np.array_split(rows, MAX_TEST_ROWS // RUN_LENGTH)])
+
+
+def select_continuous(inputs: Matrix) -> Matrix:
+    """Return up to 60 of the inputs that have more than ten values."""
+    continuous = inputs[:, pd.DataFrame(inputs[:: 1 + len(inputs) // 5000]).nunique() > 10]
+    return continuous[:, :: 1 + continuous.shape[1] // 60]

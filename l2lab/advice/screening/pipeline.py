@@ -6,11 +6,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from l2lab.advice.estimators.groups import Groups
-from l2lab.advice.io.messages import truncate_list
 from l2lab.advice.io.tables import OneOrMany, ensure_list
 from l2lab.advice.screening.grouping import find_grouping
-from l2lab.advice.screening.roles import assign_roles
+from l2lab.advice.screening.roles import assign_roles, describe_strong_predictors
 from l2lab.advice.screening.splitters import Grouping, Target
+from l2lab.checks import check_choice
 
 
 @dataclass(frozen=True)
@@ -34,17 +34,53 @@ def screen(
     drop: OneOrMany[str] = (),
     *,
     task: str | None = None,
+    rows: str | None = None,
 ) -> Screening:
     """Exclude unusable columns, and find the rows that must share a fold, using the excluded columns too.
 
-    Columns in `keep` are always used, and those in `drop` never. If the score depends on whether a column is a
-    predictor or identifies rows, a ValueError asks for one of the settings. `task` is as in `advise`.
+    Parameters
+    ----------
+    X : DataFrame of shape (rows, columns)
+        The features, in the order of the file.
+    y : array-like of shape (rows,)
+        The target.
+    keep : str or list of str, default=()
+        Columns to use, although they would be excluded.
+    group : str, default=None
+        A column whose rows must share a fold.
+    drop : str or list of str, default=()
+        Columns not to use. They may still reveal data leakage.
+    task, rows : str, default=None
+        As in `advise`.
+
+    Returns
+    -------
+    Screening
+        The used columns as ``features``, the reason for each other one in ``excluded``, and the ``groups`` for
+        ``fit`` and for a splitter, which are None if the rows are independent.
+
+    Raises
+    ------
+    ValueError
+        If the score depends on what only the user knows. The message names the settings that answer it.
+
+    Examples
+    --------
+    >>> from l2lab import read_table
+    >>> from l2lab.advice.screening import screen
+    >>> X, y = read_table("patients.csv", "outcome")
+    >>> screening = screen(X.assign(patient_id=X.index // 2), y)
+    >>> screening.excluded, screening.groups[:4].tolist()
+    ({'patient_id': 'an id'}, [0, 0, 1, 1])
     """
-    table, target = X.reset_index(drop=True), Target.encode(y, task)
+    if rows:
+        check_choice("rows", rows, ("independent", "clustered"))
+    table = X.reset_index(drop=True)
+    for name in table.select_dtypes("timedelta"):
+        table[name] = table[name].dt.total_seconds()
+    target = Target.encode(y, task)
     roles = assign_roles(table, target, ensure_list(keep), group, ensure_list(drop))
-    grouping = find_grouping(table, target, roles)
-    names = truncate_list(roles.strong_predictors, 5)
-    caution = f"One column alone nearly predicts the target: {names}. Drop it if it is only known later."
-    return Screening(
-        X[roles.used], roles.excluded, grouping, [caution] if names and not grouping.is_confounded else []
-    )
+    grouping = find_grouping(table, target, roles, rows)
+    names = [] if grouping.is_confounded else roles.strong_predictors
+    cautions = describe_strong_predictors(table, target, names) if names else []
+    return Screening(X[roles.used], roles.excluded, grouping, cautions)

@@ -6,6 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from scipy.stats import chi2
+from sklearn.metrics import r2_score
+from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from l2lab.advice.estimators.groups import Groups, compute_intraclass_correlation, encode_groups
 from l2lab.advice.io.dates import is_date_column
@@ -18,12 +21,13 @@ PROBABLE_ID = "probably an id, and no predictor"
 FREE_TEXT = "free text, or too many categories"
 DATE = "a date"
 TARGET_COPY = "repeats the target"
+DROPPED = "dropped, as asked"
 
 MAX_LEVELS = 20  # a column with more distinct values is no ordinary category
 SIGNIFICANCE = 0.003  # of the association of a column or a grouping with the target
-STRONG_SKILL = (
-    0.4  # a column that explains this fraction of the classes' variance, or twice that of a number's
-)
+# The fraction of the target's variance that a strong predictor explains alone.
+STRONG_SKILL = {"classification": 0.4, "regression": 0.8}
+DECISIVE_SCORE = 0.9  # an accuracy or R²
 _ENTITY = "(patient|subject|participant|respondent|person|customer|user|animal|mouse|rat|sample|record|case|row|serial)"
 _ID_NAME = re.compile(
     rf".*\b(id|uuid|mrn|pid|seqn)\b.*|.*{_ENTITY}(e?n)?\W?(id|code|no|nr|number|nummer|#)\W*"
@@ -40,15 +44,13 @@ class Roles(NamedTuple):
     ids: list[str]
     kept: list[str]
     group: str | None
-    strong_predictors: list[str]
+    strong_predictors: list[str]  # the strongest first
 
 
 def assign_roles(
     table: pd.DataFrame, target: Target, kept: list[str], group: str | None, dropped: list[str]
 ) -> Roles:
-    requested = dict.fromkeys([group] if group else [], "the group column") | dict.fromkeys(
-        dropped, "dropped, as asked"
-    )
+    requested = dict.fromkeys([group] if group else [], "the group column") | dict.fromkeys(dropped, DROPPED)
     if unknown := [name for name in [*kept, *requested] if name not in table]:
         raise ValueError(
             f"there is no column {truncate_list(unknown)}; the columns are {truncate_list(table, 60)}"
@@ -68,14 +70,35 @@ def assign_roles(
                 f"{format_option('keep', [name])} if it was measured, or "
                 f"{format_option('drop', [name])} if it only numbers the rows"
             )
-    ids = [name for name in table if reasons[name] in (ID, PROBABLE_ID, FREE_TEXT) and name not in kept]
+    # A dropped column may hold anything, so it is an id only by its name.
+    ids = [name for name in excluded if reasons[name] == ID or excluded[name] in (PROBABLE_ID, FREE_TEXT)]
     skills = pd.Series({name: _measure_association(table[name], target)[0] for name in used})
-    strong_predictors = list(
-        skills[skills > STRONG_SKILL * (1 + target.likelihood.is_regression)]
-        .sort_values(ascending=False, kind="stable")
-        .index
+    strong = skills[skills > STRONG_SKILL[target.likelihood.task]].sort_values(ascending=False, kind="stable")
+    return Roles(used, excluded, ids, kept, group, list(strong.index))
+
+
+def describe_strong_predictors(table: pd.DataFrame, target: Target, names: list[str]) -> list[str]:
+    """Return a warning with the score of the best of `names` alone, and of others that nearly predict the target."""
+    is_regression, scores = target.likelihood.task == "regression", {}
+    tree = (DecisionTreeRegressor if is_regression else DecisionTreeClassifier)(
+        min_samples_leaf=5, max_depth=8
     )
-    return Roles(used, excluded, ids, kept, group, strong_predictors)
+    for name in names[:5]:
+        inputs = pd.get_dummies(table[[name]].iloc[:: 1 + len(table) // 5000], dtype=float).to_numpy(float)
+        y, folds = target.values[:: 1 + len(table) // 5000], KFold(shuffle=True, random_state=0)
+        predicted = cross_val_predict(tree.set_params(random_state=0), inputs.clip(-1e38, 1e38), y, cv=folds)
+        scores[name] = r2_score(y, predicted) if is_regression else np.mean(predicted == y)
+    best, *others = sorted(scores, key=lambda name: -scores[name])
+    template = (
+        "'{}' alone explains {:.0%} of the variance"
+        if is_regression
+        else "'{}' alone is right {:.0%} of the time"
+    )
+    listed = [f"'{name}' {scores[name]:.0%}" for name in others if scores[name] >= DECISIVE_SCORE]
+    return [
+        ", ".join([template.format(best, scores[best]), *listed])
+        + ". Drop a column that is only known later."
+    ]
 
 
 def _find_exclusion_reason(cells: pd.Series, target: Target, has_header: bool) -> str | None:
@@ -114,7 +137,7 @@ def _repeats_target(cells: pd.Series, target: Target) -> bool:
     """Whether a column ranks the rows as a numeric target does, or a few values give the class without exception."""
     y = pd.Series(target.values)[cells.notna()]
     has_most_rows = len(y) > len(cells) / 2 and y.nunique() > 1
-    if target.likelihood.is_regression:
+    if target.likelihood.task == "regression":
         is_numeric = cells.dtype.kind in "iuf" and cells.nunique() > 1
         return has_most_rows and is_numeric and abs(cells.corr(y, "spearman")) > 1 - 1e-9
     if cells.hasnans and len(set(zip(cells.isna(), target.values, strict=True))) == 2:

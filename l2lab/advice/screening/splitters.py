@@ -42,6 +42,13 @@ class Target:
     def stratify(self, groups: Groups) -> Labels:
         return make_strata(self.values, self.likelihood, groups, FOLD_COUNT)
 
+    def interleave_classes(self, ranks: pd.Series) -> NDArray[np.float64]:
+        """Return `ranks`, or the ranks within each class if one lies in half of the order: each fold needs each."""
+        strata = self.stratify(np.arange(len(ranks)))
+        fractions = pd.crosstab(cut_blocks(ranks.to_numpy(), 2), strata, normalize="columns")
+        is_sorted = self.likelihood.task == "classification" and (fractions.max() == 1).any()
+        return (ranks.groupby(strata).rank(pct=True) if is_sorted else ranks).to_numpy()
+
 
 @dataclass(frozen=True)
 class Grouping:
