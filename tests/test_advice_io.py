@@ -1,12 +1,15 @@
 """Reading files: equivalent formats give the same table, and invalid files are rejected."""
 
 import csv
+import datetime
 import tracemalloc
 import zipfile
 
+import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+import xlwt
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,6 +17,7 @@ from l2lab import read_table
 from l2lab.advice.io import limits
 from l2lab.advice.io.cells import parse_quantity
 from l2lab.advice.io.columns import UNSEEN_CATEGORY, Column
+from l2lab.advice.io.dataset import parse_features
 from l2lab.advice.io.dates import parse_dates
 from l2lab.advice.io.tables import UnlabelledRowsWarning, read_dataset
 
@@ -275,6 +279,8 @@ def test_thousands_separator_follows_file_decimal_mark(read_csv):
         (format_csv([HEADER]), "no rows"),
         ("\n\n", "empty"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\x0dIHDR\x81", "not text"),
+        ('<html><body><table border="1">\n<tr>', "is HTML"),
+        ('<?xml version="1.0"?>\n<Workbook xmlns="urn:">', "is SpreadsheetML"),
         (b"PK\x03\x04 cut short", "not a readable xlsx"),
     ],
     ids=lambda value: value if len(value) < 60 else "",
@@ -359,7 +365,7 @@ def test_missing_code_string_is_one_entry(read_csv):
 def test_excel_errors_are_missing_and_uncalculated_formulas_are_rejected(tmp_path):
     rows = [HEADER, ["#REF!", "#NAME?", "#VALUE!", "ill"], *ROWS]
     assert read_table(write_workbook(tmp_path / "a.xlsx", data=rows), "outcome")[0].iloc[0].isna().all()
-    with pytest.raises(ValueError, match="formula in A16 was never calculated"):
+    with pytest.raises(ValueError, match="formula on line 16 was never calculated"):
         read_table(
             write_workbook(tmp_path / "b.xlsx", data=[HEADER, *ROWS, ["=1+A2", *ROWS[0][1:]]]), "outcome"
         )
@@ -390,7 +396,9 @@ def format_target(labels):
         ([1, 2, 3] * 5, {"task": "regression"}, "regression", None),
         ([0.5, 1, 1.5] * 5, {}, "regression", None),
         ([0.5, 1.5] * 5, {}, "binary", None),
-        ([*range(11)] * 5, {}, "regression", None),
+        ([*range(11)] * 5, {}, "regression", "add --task multiclass"),
+        ([*range(30)], {}, "regression", None),
+        (["1:00:00", "1:30:00", "2:00:00"] * 5, {}, "regression", "read as 3600 s"),
         ([*range(11)] * 5, {"task": "classification"}, "multiclass", None),
         ([*range(11)] * 5, {"categorical": "outcome"}, "multiclass", None),
         ([*"abc" * 5, "d", "d"], {}, "multiclass", "class 'd' (2 rows, first on line 17)"),
@@ -479,22 +487,154 @@ def test_rejects_sheet_with_distant_stray_cell(tmp_path):
     path = rewrite_archive(
         write_workbook(tmp_path / "a.xlsx", data=[HEADER, *ROWS]), {b'"D15"': b'"XFD900000"'}
     )
-    with pytest.raises(ValueError, match="extends to XFD900000"):
+    with pytest.raises(ValueError, match="extends to row 900,000 and column 16,384"):
         read_table(path, "outcome")
 
 
-def test_reads_ods_and_rejects_its_vertical_merges(tmp_path):
+def write_ods(path, extra_rows=""):
     cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
     rows = "".join(
         f"<table:table-row>{''.join(map(cell.format, row))}</table:table-row>" for row in (HEADER, *ROWS)
     )
-    with zipfile.ZipFile(path := tmp_path / "a.ods", "w") as archive:
+    names = (
+        f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
+        for name in ("table", "office", "text")
+    )
+    with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
         archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
-        archive.writestr("content.xml", f'<table:table table:name="data">{rows}</table:table>')
+        archive.writestr(
+            "content.xml",
+            f'<table:table {" ".join(names)} table:name="data">{rows}{extra_rows}</table:table>',
+        )
+    return path
+
+
+EMPTY_ODS_CELLS = '<table:table-cell table:number-columns-repeated="1000"/>'
+EMPTY_ODS_ROWS = f'<table:table-row table:number-rows-repeated="20000">{EMPTY_ODS_CELLS}</table:table-row>'
+
+
+def test_reads_ods_with_empty_extent(tmp_path):
+    assert_expected_table(*read_table(write_ods(tmp_path / "a.ods", EMPTY_ODS_ROWS), "outcome"))
+
+
+@pytest.mark.parametrize(
+    ("attributes", "message"),
+    [
+        ('table:number-rows-spanned="2"', "vertically merged"),
+        ('table:formula="of:=1+1"', "formula on line 20016 was never calculated"),
+        ('office:value-type="float" office:value="1"', "row 20,016 and column 1,001"),
+    ],
+)
+def test_rejects_ods_cell(tmp_path, attributes, message):
+    row = f"<table:table-row>{EMPTY_ODS_CELLS}<table:table-cell {attributes}/></table:table-row>"
+    with pytest.raises(ValueError, match=message):
+        read_table(write_ods(tmp_path / "a.ods", EMPTY_ODS_ROWS + row), "outcome")
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ((1, 4, ""), None),
+        ((65000, 250, 1), "row 65,001 and column 251"),
+        ((3, 4, xlwt.Formula("1+1")), "line 4 was never"),
+    ],
+)
+def test_reads_xls_unless_a_cell_is_stray_or_uncalculated(tmp_path, cell, message):
+    book = xlwt.Workbook()
+    book.add_sheet("notes").write(0, 0, "read me")
+    sheet = book.add_sheet("data")
+    for row, cells in enumerate([HEADER, *([int(a), float(b), c, d] for a, b, c, d in ROWS)]):
+        for column, value in enumerate(cells):
+            sheet.write(row, column, value)
+    sheet.write(*cell)
+    book.save(path := tmp_path / "a.xls")
+    if message:
+        with pytest.raises(ValueError, match=message):
+            read_table(path, "outcome")
+    else:
+        assert_expected_table(*read_table(path, "outcome"))
+
+
+@pytest.mark.parametrize("state", ["hidden", "veryHidden"])
+def test_hidden_sheet_is_read_only_if_named(tmp_path, state):
+    book = openpyxl.load_workbook(
+        path := write_workbook(tmp_path / "a.xlsx", old=[HEADER, *ROWS[:12]], new=[HEADER, *ROWS])
+    )
+    book["old"].sheet_state = state
+    book.save(path)
     assert_expected_table(*read_table(path, "outcome"))
-    with pytest.raises(ValueError, match="vertically merged"):
-        read_table(rewrite_archive(path, {b"cell office": b'cell table:number-rows-spanned="2" office'}), 4)
+    assert len(read_table(path, "outcome", sheet="old")[1]) == 12
+
+
+def test_reads_durations_and_times_of_day_as_seconds(tmp_path):
+    seconds = [7000 * index + 61 for index in range(14)]
+    durations = [datetime.timedelta(seconds=count) for count in seconds]
+    times = [(datetime.datetime(2020, 1, 1) + duration).time() for duration in durations]
+    path = write_workbook(
+        tmp_path / "a.xlsx", data=[["start", "duration"], *zip(times, durations, strict=True)]
+    )
+    X, y = read_table(path, "duration")
+    assert y.tolist() == seconds and X.start.tolist() == [count % 86400 for count in seconds]
+    frame = pd.DataFrame({"duration": [durations[0], None, -durations[0], durations[-1]]})
+    np.testing.assert_equal(parse_features(frame)[1][:, 0], [61, np.nan, -61, seconds[-1]])
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected", "unit"),
+    [("12:05 AM", 5, "min"), ("1:05 pm", 785, "min"), ("-0:01:30", -90, "s"), ("26:00:00,5", 93600.5, "s")],
+)
+def test_parses_clock_time(cell, expected, unit):
+    assert parse_quantity(cell) == ({".": expected, ",": expected}, unit)
+
+
+def test_rejects_minutes_and_seconds_beside_hours(read_csv):
+    with pytest.raises(ValueError, match="line 22 has '59:30'"):
+        read_csv(format_target([*(f"1:{minutes}:00" for minutes in range(10, 30)), "59:30"]))
+
+
+@pytest.mark.parametrize(
+    ("layout", "line"),
+    [
+        ("data total", 42),
+        ("data mean total", 43),
+        ("data total mean", 42),
+        ("total data", 2),
+        ("data total data", 42),
+    ],
+)
+@pytest.mark.parametrize("target", ["sales", "region"])
+def test_rejects_totals_row(read_csv, layout, line, target):
+    data = pd.DataFrame(np.random.default_rng(0).gamma(2, 50, (40, 2)).round(1), columns=["area", "sales"])
+    parts = {"total": data.agg(["sum"]), "mean": data.agg(["mean"]), "data": data}
+    table = pd.concat(parts[name] for name in layout.split())
+    with pytest.raises(ValueError, match=f"line {line} is a row of totals"):
+        read_csv(table.assign(region=np.arange(len(table)) % 3).to_csv(index=False), target)
+
+
+def test_skewed_or_cumulative_values_are_no_totals(read_csv):
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        table = pd.DataFrame({"a": rng.lognormal(0, 2, 50).round(2), "outcome": rng.poisson(0.3, 50)})
+        read_csv(table.assign(b=table.a.cumsum(), c=2.0**table.index).to_csv(index=False), task="regression")
+
+
+@pytest.mark.parametrize(
+    ("header", "cell", "expected"),
+    [
+        ("Body Mass (g),y", "{}", "g"),
+        ("fat [%],y", "{}", "percent"),
+        ("height_cm,y", "{}", "cm"),
+        ("price,y", "${}", "$"),
+        ("dose,y\nmg/l,years", "{}", "mg/l"),
+        ("score (self-reported),y", "{}", ""),
+    ],
+)
+def test_finds_display_unit(tmp_path, header, cell, expected):
+    (path := tmp_path / "a.csv").write_text(
+        header + "".join(f"\n{cell.format(20 + i)},{i}" for i in range(20))
+    )
+    assert next(iter(read_dataset(path, "y")[0].units.values())) == expected
 
 
 @pytest.mark.parametrize(
@@ -502,6 +642,7 @@ def test_reads_ods_and_rejects_its_vertical_merges(tmp_path):
     [
         ["2020-03-02", "2020-05-13"],
         ["02/03/2020", "13/05/2020"],
+        ["2020-03-02", "13/05/2020"],
         ["03/02/20", "05/13/20"],
         ["02Mar2020", "Wednesday, May 13, 2020"],
         ["2. März 2020", "13 de mayo de 2020"],

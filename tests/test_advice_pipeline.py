@@ -1,6 +1,9 @@
 """From a file to a saved model, a report and predictions."""
 
+import os
 import shlex
+import subprocess
+import sys
 import warnings
 from pathlib import Path
 
@@ -20,7 +23,9 @@ from l2lab.advice.report.formatting import format_quantity
 
 
 @pytest.fixture
-def run_advise(tmp_path):
+def run_advise(tmp_path, monkeypatch):
+    monkeypatch.setattr("l2lab.advice.evaluation.MAX_REPEATS", 1)  # test_advice_evaluation.py tests the repeats
+
     def run_advise(table, **settings):
         table.to_csv(tmp_path / "table.csv", index=False)
         return advise(
@@ -106,12 +111,71 @@ def test_multiclass_report_leads_with_confusion_matrix(run_advise, patients):
         (12345.6, "", "12,346"),
         (0.255, "%", "25.5%"),
         (-0.01234, "kg", "−0.0123\xa0kg"),
+        (-1234.5, "$", "−$1234"),
+        (10068, "s", "2:47:48"),
         (100, "", "100"),
         (0, "", "0"),
     ],
 )
 def test_formats_quantity(value, unit, expected):
     assert format_quantity(value, unit) == expected
+
+
+def test_effects_show_each_class_that_moves(run_advise):
+    rng = np.random.default_rng(0)
+    age = rng.uniform(20, 90, 150)
+    labels = np.array(["mild", "moderate", "severe"])[np.digitize(age + rng.normal(0, 8, 150), [40, 70])]
+    advice = run_advise(pd.DataFrame({"age": age, "outcome": labels}))
+    changes = {
+        effect.label: effect.points[-1].mean - effect.points[0].mean for effect in advice.compute_effects()
+    }
+    assert (
+        list(changes) == ["mild", "moderate", "severe"] and changes["severe"] > 0.5 > -0.5 > changes["mild"]
+    )
+
+
+def test_concurrent_run_takes_the_next_directory_and_leaves_no_lock(
+    run_advise, patients, tmp_path, monkeypatch
+):
+    save_model, evaluate = pipeline.save_model, pipeline.CrossValidation.evaluate
+
+    def evaluate_without_files(validation):
+        assert not (tmp_path / "out").exists()  # so a run that is killed while it trains leaves nothing
+        return evaluate(validation)
+
+    def save_after_other_run(model, path):
+        (tmp_path / "out" / "model.json").write_text("other")
+        save_model(model, path)
+
+    monkeypatch.setattr(pipeline.CrossValidation, "evaluate", evaluate_without_files)
+    monkeypatch.setattr(pipeline, "save_model", save_after_other_run)
+    assert run_advise(patients).folder == tmp_path / "out" / "table"
+    assert (tmp_path / "out" / "model.json").read_text() == "other"
+    assert sorted(path.name for path in (tmp_path / "out").rglob("*")) == [
+        "model.json",
+        "model.json",
+        "report.html",
+        "table",
+    ]
+
+
+def test_closed_pipe_prints_no_traceback():
+    code = "import l2lab.advice.cli as cli; cli._run_predict = lambda **_: 'done'; cli.main(['predict', 'a', 'b'])"
+    reader, writer = os.pipe()
+    os.close(reader)
+    process = subprocess.run([sys.executable, "-c", code], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (process.returncode, process.stderr) == (0, b"")
+
+
+def test_suggested_option_is_translated_under_make(monkeypatch):
+    def ask(**settings):
+        raise ValueError("Add --keep=income")
+
+    monkeypatch.setattr("l2lab.advice.cli._run_advise", ask)
+    monkeypatch.setenv("MAKELEVEL", "1")
+    with pytest.raises(SystemExit, match="write --keep as KEEP="):
+        main(["advise"])
 
 
 def test_excludes_rows_without_any_predictor(run_advise, patients):
@@ -124,6 +188,7 @@ def test_excludes_rows_without_any_predictor(run_advise, patients):
     ("settings", "message"),
     [
         ({"model": "trees"}, "model must be one of"),
+        ({"rows": "sorted"}, "rows must be one of"),
         ({"group": 4}, "'outcome' is the target"),
         ({"keep": "age", "drop": "age"}, "both `keep` and `drop` name 'age'"),
         ({"group": "smoker"}, "grouping by 'smoker' gives 2"),
@@ -155,7 +220,7 @@ def test_warns_of_sentinel_value_with_working_command(run_advise, patients, tmp_
     advice = run_advise(patients.assign(age=patients.age.mask(patients.index % 14 == 0, 0)), missing="-1")
     warning, _, command = advice.suggest_missing_codes()
     assert (
-        warning.startswith("9 values stand apart")
+        "may mean missing: 0 in 'age' (9 rows)" in warning
         and command in advice.summarize(for_shell=True)
         and "--missing=-1,age=0" in command
     )

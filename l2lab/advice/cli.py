@@ -3,17 +3,18 @@
 import argparse
 import csv
 import gc
+import os
 import re
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from l2lab.advice.io.messages import DataWarning
-from l2lab.advice.io.output import generate_output_paths, reserve_path
-from l2lab.paths import get_output_directory, write_atomically
+from l2lab.advice.io.output import generate_output_paths, write_new_file
+from l2lab.paths import get_output_directory
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -22,7 +23,7 @@ def main(arguments: list[str] | None = None) -> None:
         with warnings.catch_warnings(record=True) as records:
             output = settings.pop("run")(**settings)
     except (ValueError, OSError) as error:
-        sys.exit(_remove_control_characters(f"Error: {error}"))
+        sys.exit(_prepare_output(f"Error: {error}"))
     except MemoryError:
         sys.exit("Error: out of memory: use a sample of the rows, or fewer columns")
     except KeyboardInterrupt:
@@ -34,7 +35,10 @@ def main(arguments: list[str] | None = None) -> None:
         else:  # a library's warning is not about the user's data, and goes to stderr as usual
             message = _remove_control_characters(str(record.message))
             warnings.showwarning(message, record.category, record.filename, record.lineno)
-    print(_remove_control_characters("\n".join([*dict.fromkeys(notes), output])))
+    try:
+        print(_prepare_output("\n".join([*dict.fromkeys(notes), output])), flush=True)
+    except BrokenPipeError:  # the reader, such as head, has exited. Python would flush again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _build_parser() -> argparse.ArgumentParser:
@@ -52,6 +56,9 @@ def _build_parser() -> argparse.ArgumentParser:
     advise.add_argument("--model", help="save this model without a comparison: posterior, linear or l2")
     advise.add_argument("--positive", help="the class that the probabilities are of")
     advise.add_argument("--group", help="a column whose rows belong together, such as a patient's visits")
+    advise.add_argument(
+        "--rows", help="independent, or clustered if similar rows are one subject's; tested by default"
+    )
     for name, description in {
         "--drop": "columns to exclude, separated by commas",
         "--keep": "columns to use, although screening would exclude them",
@@ -106,13 +113,13 @@ def _run_predict(model: str, data: str, out: str | None = None, **options: Any) 
     predictions[text.columns] = text.map(_escape_formula)
     directory = Path(out).expanduser() if out else get_output_directory() / "predictions"
     directory.mkdir(parents=True, exist_ok=True)
-    with (
-        reserve_path(generate_output_paths(directory, Path(data), ".csv")) as path,
-        write_atomically(path) as temporary_path,
-    ):
-        predictions.rename(columns=_escape_formula).to_csv(
-            temporary_path, float_format=f"%.{digits}g", encoding="utf-8-sig"
-        )
+    predictions = predictions.rename(columns=_escape_formula)
+    for path in generate_output_paths(directory, Path(data), ".csv"):
+        if not path.exists():
+            with suppress(FileExistsError):  # a concurrent run took the name
+                with write_new_file(path) as temporary_path:
+                    predictions.to_csv(temporary_path, float_format=f"%.{digits}g", encoding="utf-8-sig")
+                break
     note = f"Note: {escaped_count:,} cells got a leading apostrophe, since a spreadsheet would run them as formulas.\n"
     return f"{note if escaped_count else ''}{len(predictions)} predictions: {path}"
 
@@ -142,6 +149,16 @@ def _is_formula(cell: object) -> bool:
 
 def _escape_formula(cell: object) -> object:
     return f"'{cell}" if _is_formula(cell) else cell
+
+
+def _prepare_output(text: str) -> str:
+    """Under make, which rejects options, say how to write the first one that `text` suggests."""
+    if "MAKELEVEL" in os.environ and (option := re.search(r"(?:[Aa]dd|with) --(\w+)", text)):
+        separator = "\n" if "\n" in text else ". "
+        text += (
+            f"{separator}With make, write --{option[1]} as {option[1].upper()}=…, and other options likewise."
+        )
+    return _remove_control_characters(text)
 
 
 def _remove_control_characters(text: str) -> str:

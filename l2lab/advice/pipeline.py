@@ -1,8 +1,9 @@
 """From a file to a saved model and a report. The command, `make advise` and the notebook all call `advise`."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -20,7 +21,7 @@ from l2lab.advice.io.cells import canonicalize_label, normalize_text
 from l2lab.advice.io.dataset import Dataset, parse_features
 from l2lab.advice.io.layout import FilePath, find_column
 from l2lab.advice.io.messages import truncate_list
-from l2lab.advice.io.output import generate_output_paths, reserve_path
+from l2lab.advice.io.output import generate_output_paths, write_new_file
 from l2lab.advice.io.tables import ColumnSelector, MissingCodes, OneOrMany, ensure_list, read_dataset
 from l2lab.advice.io.targets import check_target
 from l2lab.advice.model import Label, Preprocessor, save_model
@@ -48,6 +49,7 @@ def advise(
     model: str | None = None,
     positive: Label | None = None,
     group: ColumnSelector | None = None,
+    rows: str | None = None,
     drop: OneOrMany[ColumnSelector] = (),
     keep: OneOrMany[ColumnSelector] = (),
     categorical: OneOrMany[ColumnSelector] = (),
@@ -60,16 +62,63 @@ def advise(
 ) -> Advice:
     """Compare models on a text file or a workbook, and write the recommended one and a report to a directory.
 
-    docs/advice.md describes the settings. `missing` takes entries such as "-999" and "glucose=0", or a mapping as in
-    `read_table`. If `out` already holds a model, the new one is written to a subdirectory.
+    Parameters
+    ----------
+    data : str or path-like
+        A CSV, TSV, xlsx, xls or ods file.
+    target : str or int
+        The column to predict. Any column is given by its name, or by its number from 1.
+    task : {"binary", "multiclass", "classification", "regression"}, default=None
+        Inferred from the target by default.
+    model : {"posterior", "linear", "l2"}, default=None
+        Score and save only this model.
+    positive : label, default=None
+        Of two classes, the one that the probabilities are of. By default the affirmative one, or else the rarer.
+    group : column, default=None
+        Rows with the same value stay in one fold.
+    rows : {"independent", "clustered"}, default=None
+        Whether each row is a subject of its own, so that neither an order nor similarity is tested, or similar rows
+        are one subject's. By default both are tested.
+    drop, keep : column or list of columns, default=()
+        Columns to leave out, and to use although they would be excluded.
+    categorical : column or list of columns, default=()
+        Columns whose numbers are codes.
+    missing : list or dict, default=()
+        More missing-value codes, such as ``"-999"`` and ``"glucose=0"``, or a mapping as in `read_table`.
+    hidden : int or sequence of int, default=None
+        The units in each hidden layer of both networks.
+    sheet, encoding : str, default=None
+        As in `read_table`.
+    seed : int, default=0
+        Seeds the folds and the initial weights.
+    out : str or path-like, default=None
+        The output directory, by default a new one in ``results/advice``. If it holds a model, the new one goes to a
+        subdirectory.
+
+    Returns
+    -------
+    Advice
+        The verdict, the scores and the saved model.
+
+    Raises
+    ------
+    ValueError
+        If the file or a setting is invalid, or the score depends on what only the user knows.
+
+    Examples
+    --------
+    >>> from l2lab import advise
+    >>> advice = advise("patients.csv", target="outcome", model="linear", hidden=4, out="trial")
+    >>> advice.verdict, advice.used, advice.positive
+    ('can predict', ['age', 'dose', 'ward'], 'ill')
     """
     if isinstance(missing, Mapping):
         missing = [
             f"{column or ''}={code}" for column, codes in missing.items() for code in ensure_list(codes)
         ]
     settings: dict[str, object] = {"target": target, "task": task, "model": model, "positive": positive}
-    settings |= {"group": group, "drop": drop, "keep": keep, "categorical": categorical, "missing": missing}
-    settings |= {"hidden": hidden, "sheet": sheet, "encoding": encoding, "seed": seed}
+    settings |= {"group": group, "rows": rows, "drop": drop, "keep": keep, "categorical": categorical}
+    settings |= {"missing": missing, "hidden": hidden, "sheet": sheet, "encoding": encoding, "seed": seed}
     check_integer("seed", seed, 0)
     hidden_sizes = check_hidden(hidden) if hidden else None
     if model:
@@ -97,7 +146,9 @@ def advise(
         raise ValueError(f"`positive` needs a target of two classes, but the task is {dataset.task}")
     dataset = _exclude_empty_rows(dataset, kept, group_name, dropped)
     positive_class = choose_positive_class(dataset.target, positive) if dataset.task == "binary" else None
-    screening = screen(dataset.features, dataset.target, kept, group_name, dropped, task=dataset.task)
+    screening = screen(
+        dataset.features, dataset.target, kept, group_name, dropped, task=dataset.task, rows=rows
+    )
     encoded = Target.encode(dataset.target, dataset.task)
 
     estimators, model_name = _create_estimators(dataset.task == "regression", model, hidden_sizes, seed)
@@ -108,34 +159,25 @@ def advise(
         if not _is_posterior_affordable(screening.features):
             del candidates[POSTERIOR]
 
-    with _reserve_output_directory(out, file) as directory:
-        validation = CrossValidation(candidates, screening.features, encoded, screening.ties, seed)
-        recommended, results = validation.evaluate()
-        effects_name = POSTERIOR if POSTERIOR in candidates else recommended
-        groups = select_fit_groups(encoded, screening.ties.groups, np.arange(len(dataset.target)))
-        l2_network = estimators[L2_NETWORK].set_params(n_jobs=-1)
-        with ignore_convergence_warnings():
-            for name in {L2_NETWORK, recommended, effects_name}:
-                estimators[name].fit_dataset(replace(dataset, features=screening.features), groups)
-        models = [estimators[name].model_ for name in (recommended, effects_name)]
-        if dataset.task == "binary":  # the classes stay sorted, so that `positive` changes no fit
-            models = [replace(model, positive_index=model.classes.index(positive_class)) for model in models]
-        advice = Advice(
-            file,
-            settings,
-            dataset,
-            screening,
-            results,
-            recommended,
-            models[0],
-            models[1],
-            l2_network,
-            directory,
-        )
-        with write_atomically(directory / "report.html") as report_path:
-            report_path.write_text(advice.render("report.html"), "utf-8")
-            save_model(advice.model, directory / "model.json")
-    return advice
+    parent = Path(out or get_output_directory() / "advice").expanduser().absolute()
+    _check_writable(parent)
+    recommended, results = CrossValidation(
+        candidates, screening.features, encoded, screening.ties, seed
+    ).evaluate()
+    effects_name = POSTERIOR if POSTERIOR in candidates else recommended
+    groups = select_fit_groups(encoded, screening.ties.groups, np.arange(len(dataset.target)))
+    l2_network = estimators[L2_NETWORK].set_params(n_jobs=-1)
+    with ignore_convergence_warnings():
+        for name in {L2_NETWORK, recommended, effects_name}:
+            estimators[name].fit_dataset(replace(dataset, features=screening.features), groups)
+    models = [estimators[name].model_ for name in (recommended, effects_name)]
+    if dataset.task == "binary":  # the classes stay sorted, so that `positive` changes no fit
+        models = [replace(model, positive_index=model.classes.index(positive_class)) for model in models]
+    advice = Advice(
+        file, settings, dataset, screening, results, recommended, models[0], models[1], l2_network, parent
+    )
+    directories = chain([parent] if out else [], generate_output_paths(parent, file))
+    return next(filter(_try_writing, (replace(advice, folder=directory) for directory in directories)))
 
 
 def choose_positive_class(y: pd.Series, requested: Label | None) -> Label:
@@ -208,26 +250,30 @@ def _is_posterior_affordable(features: pd.DataFrame) -> bool:
     return len(features) * Preprocessor.fit(*parse_features(features)).input_count <= MAX_POSTERIOR_CELLS
 
 
-@contextmanager
-def _reserve_output_directory(out: FilePath | None, input_file: Path) -> Iterator[Path]:
-    """Reserve a directory before training, and remove it if the run fails."""
-    parent = Path(out or get_output_directory() / "advice").expanduser().absolute()
-    directories = chain([parent] if out else [], generate_output_paths(parent, input_file))
-    with ExitStack() as stack:
-        try:
-            parent.mkdir(parents=True, exist_ok=True)
-            reports = (directory / "report.html" for directory in directories)
-            report = stack.enter_context(
-                reserve_path(reports, lambda path: path.exists() or path.with_name("model.json").exists())
-            )
-        except OSError as error:
-            raise ValueError(
-                f"cannot write to '{parent}' ({error.strerror}): set OUT to another directory"
-            ) from None
-        try:
-            yield report.parent
-        except BaseException:
-            stack.close()
-            with suppress(OSError):
-                report.parent.rmdir()
-            raise
+def _check_writable(directory: Path) -> None:
+    """Fail before training, and create nothing that a failed or killed run would leave."""
+    try:
+        tempfile.TemporaryFile(dir=next(filter(Path.exists, [directory, *directory.parents]))).close()
+    except OSError as error:
+        raise ValueError(
+            f"cannot write to '{directory}' ({error.strerror}): set OUT to another directory"
+        ) from None
+
+
+def _try_writing(advice: Advice) -> bool:
+    """Write the model and the report, unless an earlier or a concurrent run has taken their directory."""
+    model_path, report_path = advice.folder / "model.json", advice.folder / "report.html"
+    if advice.folder.is_file() or model_path.exists() or report_path.exists():
+        return False
+    page = advice.render("report.html")
+    try:
+        with write_atomically(report_path) as temporary_report, write_new_file(model_path) as temporary_model:
+            temporary_report.write_text(page, "utf-8")
+            save_model(advice.model, temporary_model)
+    except FileExistsError:
+        return False
+    except BaseException:
+        with suppress(OSError):
+            advice.folder.rmdir()
+        raise
+    return True

@@ -1,5 +1,5 @@
 """Read a user's file into a `Dataset`.
 
-`delimited` and `excel` return rows of text, `layout` locates the table in them, `cells`, `dates`, `columns` and
-`targets` parse its values, and `tables` assembles the `dataset`.
+`delimited` and `excel`, after its `sheet_scans`, return rows of text. `layout` locates the table in them. `cells`,
+`dates`, `columns`, `targets` and `units` parse its values, and `tables` rejects `totals` and assembles the `dataset`.
 """

@@ -25,6 +25,10 @@ _NUMBER_WITH_UNIT = re.compile(
     r"(.*\d)(?! ?(?:[ap]\.?m\.?|\D{3,}\d{2,})$)( ?%| [^\W\d_]\S{0,9}|[^\W\d_]{2}\S{0,8}|[ghlms]| ?°[cf]?)"
 )
 _ACCOUNTING_NEGATIVE = re.compile(r"([$€£]?) ?\( ?([^()+-]+?) ?\)")
+# A duration or a time of day, as spreadsheets, datetime and pandas write them.
+_CLOCK_TIME = re.compile(
+    r"(?i)(?:(-?\d+) days?,? \+?)?(-?)(\d+):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?(?:\s?([ap])\.?m\.?)?"
+)
 
 
 class Quantity(NamedTuple):
@@ -52,6 +56,8 @@ def parse_quantity(cell: str) -> Quantity:
     """Parse `cell` under each decimal mark. 25% is 0.25, as in a spreadsheet, and units lose a plural s."""
     if _UNAMBIGUOUS_NUMBER.fullmatch(cell):
         return Quantity({".": float(cell)} if "." in cell else dict.fromkeys(".,", float(cell)), "")
+    if match := _CLOCK_TIME.fullmatch(cell):
+        return _parse_clock_time(*match.groups(""))
     if match := _ACCOUNTING_NEGATIVE.fullmatch(cell):
         cell = f"-{match[1]}{match[2]}"
     text, unit = re.sub(r"^(-?)[$€£] ?| ?[$€£]$", r"\1", normalize_text(cell).replace("−", "-")), ""
@@ -64,6 +70,20 @@ def parse_quantity(cell: str) -> Quantity:
         if _NUMBER_BY_MARK[mark].fullmatch(text)
     }
     return Quantity(values, unit if values else "")
+
+
+def _parse_clock_time(
+    days: str, sign: str, hours: str, minutes: str, seconds: str, meridiem: str
+) -> Quantity:
+    """Return seconds for h:mm:ss, and minutes for h:mm. The units keep 59:30 from passing beside 1:02:10."""
+    hour_count = int(hours) % 12 + 12 * (meridiem in "pP") if meridiem else int(hours)
+    value = (-1 if sign else 1) * (1440 * int(days or 0) + 60 * hour_count + int(minutes))
+    value = 60 * value + float(sign + seconds.replace(",", ".")) if seconds else float(value)
+    return Quantity(dict.fromkeys(".,", value), "s" if seconds else "min")
+
+
+def is_clock_time(cell: str) -> bool:
+    return bool(_CLOCK_TIME.fullmatch(cell))
 
 
 def parse_detection_limit(cell: str) -> Quantity:

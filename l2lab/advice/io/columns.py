@@ -15,6 +15,7 @@ from l2lab.advice.io.cells import (
     Quantity,
     canonicalize_label,
     detect_decimal_marks,
+    is_clock_time,
     is_missing,
     is_multi_select,
     is_zero_padded,
@@ -48,7 +49,7 @@ class Column:
         """Return this column as numeric or categorical. `decimal_marks` are those of the whole file."""
         if cells.dtype.kind in "biuf":
             return self
-        if (dtype := pd.api.types.infer_dtype(cells)).startswith(("date", "time", "period", "complex")):
+        if (dtype := pd.api.types.infer_dtype(cells)).startswith(("date", "period", "complex")):
             raise ValueError(
                 f"column '{self.name}' holds {dtype} values: convert them to numbers, or drop it"
             )
@@ -57,6 +58,7 @@ class Column:
         units = Counter(unit for _, unit in quantities.values() if unit)
         # Ten distinct quantities or fewer, such as doses, stay categories.
         has_unit = units.total() > max(10, len(quantities) / 2) and len(units) <= 3
+        has_unit |= set(units) == {"s"} and all(map(is_clock_time, quantities))
         has_unit = has_unit and not is_month_name(units.most_common(1)[0][0])
         unit = units.most_common(1)[0][0] if has_unit else "%" * ("%" in units)
         numbers = {

@@ -37,6 +37,7 @@ class Dataset:
     unlabelled_count: int = 0  # the rows that were excluded because their target is missing
     task: Task = "binary"
     lines: pd.Index = field(default_factory=lambda: pd.Index([]))  # each row's line number in the file
+    units: dict[str, str] = field(default_factory=dict)  # by column name, for display
 
     def to_frame(self) -> pd.DataFrame:
         """Return the features with the metadata in `attrs`: its only route through scikit-learn's `fit(X, y)`."""

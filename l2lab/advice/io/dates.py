@@ -1,7 +1,6 @@
 """Recognise and parse dates. pandas parses digits and English, and dateparser the names of months in LANGUAGES."""
 
 import re
-import warnings
 from datetime import datetime
 from functools import cache
 from typing import TYPE_CHECKING
@@ -28,10 +27,12 @@ def parse_dates(cells: pd.Series) -> pd.Series:
     indices, distinct = pd.factorize(cells.astype(object), use_na_sentinel=False)
     texts = pd.Series(distinct).fillna("").astype(str)
     is_day_first = bool(texts.str.match(r"(1[3-9]|[23]\d)\D").any())
-    with warnings.catch_warnings(
-        action="ignore", category=UserWarning
-    ):  # dayfirst does not apply to ISO dates
-        dates = pd.to_datetime(texts, errors="coerce", dayfirst=is_day_first, utc=True, format="mixed")
+    is_year_first = texts.str.match(r"\d{4}")  # with dayfirst, pandas would read those as year, day, month
+    dates = pd.to_datetime(texts.where(is_year_first), errors="coerce", utc=True, format="mixed").fillna(
+        pd.to_datetime(
+            texts.mask(is_year_first), errors="coerce", dayfirst=is_day_first, utc=True, format="mixed"
+        )
+    )
     unparsed = texts[dates.isna() & texts.ne("")]
     dates = dates.fillna(pd.to_datetime(unparsed.map(_parse_words), errors="coerce", utc=True))
     return dates.take(indices).set_axis(cells.index)

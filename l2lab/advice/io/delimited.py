@@ -12,10 +12,20 @@ from bs4 import UnicodeDammit
 from l2lab.advice.io.cells import RowsByLine
 from l2lab.advice.io.limits import MAX_BYTES, check_table_size
 
+# Web applications export these under the name .xls.
+_MARKUP = re.compile(
+    r"(?is)\s*(?:(?P<SpreadsheetML><.{,500}?<(?:\w+:)?Workbook\b)|(?P<MHTML>MIME-Version:)"
+    r"|(?P<HTML>(?:<\?xml[^>]*>\s*)?<(?:!doctype html|html|head|meta|style|body|div|table)[\s>])|(?P<XML><\?xml))"
+)
+
 
 def read_delimited(content: bytes, encoding: str | None) -> tuple[RowsByLine, str]:
     """Return the rows and the delimiter."""
     text = _decode_text(content, encoding)
+    if match := _MARKUP.match(text):
+        raise ValueError(
+            f"the file is {match.lastgroup}, whatever its name: open it in a spreadsheet, and save it as xlsx"
+        )
     # Only the delimiter is unknown. If the sniffer also has to detect quotes and escapes, it fails on a tie.
     head = re.sub(r'"[^"]*"|[^\w\s,;|.+-]', "x", "".join(islice(_iterate_lines(text), 60)))
     sample = head.split("\n")

@@ -41,6 +41,7 @@ class RawTable(NamedTuple):
     has_header: bool
     decimal_marks: set[str]
     notes: list[str]
+    subheadings: dict[str, str]  # by column name: the cell of a further header line, which may be a unit
 
 
 class _Evidence(Enum):
@@ -87,11 +88,13 @@ def read_raw_table(
         skipped = truncate_list(lines[start : start + orange_count])
         notes.append(f"Skipped Orange's column types and roles, which are not applied: lines {skipped}.")
         start += orange_count
+    subheadings = {}
     while header and start < len(rows) - 1 and _continues_header(header, rows[start], rows[start + 1 : 200]):
         notes.append(f"Line {lines[start]} was read as part of the header.")
         # A heading that spans several columns is replaced by the names below it.
         pairs = zip(pairwise([*header, "end"]), rows[start], strict=True)
         header = [upper if upper and right else lower or upper for (upper, right), lower in pairs]
+        subheadings = dict(zip(header, rows[start], strict=True))
         start += 1
     if not has_header:
         notes.append("There is no header, so the columns are numbered.")
@@ -103,7 +106,7 @@ def read_raw_table(
     kept = slice(used[0], used[-1] + 1)
     cells = pd.DataFrame(rows, pd.Index(lines, name="line"), dtype=object).iloc[:, kept]
     cells = cells.set_axis(_make_unique_names(header[kept]), axis=1)
-    return RawTable(cells, has_header, _detect_file_decimal_marks(rows[:200], delimiter), notes)
+    return RawTable(cells, has_header, _detect_file_decimal_marks(rows[:200], delimiter), notes, subheadings)
 
 
 def _read_rows(path: FilePath, sheet: str | None, encoding: str | None) -> tuple[RowsByLine, str]:

@@ -1,10 +1,12 @@
-"""Name output files, so that no run overwrites an earlier or a concurrent result."""
+"""Name and write output files, so that no run overwrites an earlier or a concurrent result."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
+
+from l2lab.paths import write_atomically
 
 
 def generate_output_paths(directory: Path, input_file: Path, suffix: str = "") -> Iterator[Path]:
@@ -14,20 +16,8 @@ def generate_output_paths(directory: Path, input_file: Path, suffix: str = "") -
 
 
 @contextmanager
-def reserve_path(paths: Iterable[Path], is_used: Callable[[Path], bool] = Path.exists) -> Iterator[Path]:
-    """Yield the first unused path. A hidden lock file reserves it, so nothing incomplete has its name."""
-    for path in paths:
-        lock = path.with_name(f".{path.name}.lock")
-        if path.parent.is_file():
-            continue
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.touch(exist_ok=False)
-        except FileExistsError:
-            continue
-        try:
-            if not is_used(path):
-                yield path
-                return
-        finally:
-            lock.unlink()
+def write_new_file(path: Path) -> Iterator[Path]:
+    """Like `write_atomically`, but raise FileExistsError if `path` exists by then. No lock can outlive the process."""
+    with write_atomically(path) as temporary_path:
+        yield temporary_path
+        path.touch(exist_ok=False)

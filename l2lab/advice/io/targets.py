@@ -49,15 +49,17 @@ def parse_target(
 def check_target(y: pd.Series, task: Task, is_requested: bool) -> list[str]:
     """Raise a ValueError if `y`, which is indexed by line, does not suit `task`. Return notes for the user."""
     counts, name = y.value_counts(), f"the target '{y.name}'"
-    if y.empty:
-        raise ValueError(f"{name} is missing in every row")
     if task == "regression":
         if len(counts) < 2 or len(y) < MIN_REGRESSION_ROWS:
             raise ValueError(
                 f"too few examples: a regression needs {MIN_REGRESSION_ROWS} rows and 2 distinct values, "
                 f"and {name} has {len(y)} and {len(counts)}"
             )
-        return []
+        could_be_codes = (
+            y.dtype.kind in "iu" and len(counts) <= MAX_CLASSES and counts.median() >= MIN_CLASS_SIZE
+        )
+        note = f"The {len(counts)} integers in '{y.name}' were read as a quantity. For codes, add --task multiclass."
+        return [note] if could_be_codes and not is_requested else []
     rare = counts[counts < MIN_CLASS_SIZE]
     if len(counts) < 2 or (task == "binary" and len(counts) > 2):
         raise ValueError(

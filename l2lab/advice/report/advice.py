@@ -37,33 +37,76 @@ class MissingCodeHint(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Advice:
+    """The result of `advise`. Its text is the verdict, followed by the notes.
+
+    Attributes
+    ----------
+    file : Path
+        The table's file.
+    settings : dict
+        The keyword arguments of `advise`.
+    dataset : Dataset
+        The parsed table, with the reader's notes.
+    screening : Screening
+        As `screen` returns it.
+    results : dict
+        The out-of-fold losses and predictions, by model name.
+    recommended : str
+        The name of the saved model.
+    model : Model
+        The saved model, fitted to all rows.
+    effects_model : Model
+        The posterior if it was fitted, since it gives credible bands, and otherwise `model`.
+    l2_network : L2Classifier or L2Regressor
+        The L2 network, fitted to all rows.
+    folder : Path
+        The output directory, with ``model.json`` and ``report.html``.
+
+    Examples
+    --------
+    >>> from l2lab import advise
+    >>> advice = advise("patients.csv", target="outcome", model="linear", hidden=4, out="trial")
+    >>> advice.loss < advice.base_rate_loss
+    True
+    >>> list(advice.tabulate_confusion()), advice.tabulate_coverage().empty
+    (['ill', 'well'], True)
+    >>> advice.count_errors(threshold=0)[0]
+    0
+    >>> accuracy, low, high = advice.estimate_accuracy()
+    >>> predicted, observed = advice.compute_calibration().T
+    >>> advice.compute_effects()[0].name
+    'age'
+    """
+
     file: Path
     settings: Settings
     dataset: Dataset
     screening: Screening
-    results: dict[str, OutOfFold]  # by model name
+    results: dict[str, OutOfFold]
     recommended: str
-    model: Model  # the recommended model, refitted to all rows
-    effects_model: (
-        Model  # the posterior if it was fitted, since it gives credible bands, and otherwise `model`
-    )
-    l2_network: L2Estimator  # fitted to all rows, for its λ
-    folder: Path  # the output directory
+    model: Model
+    effects_model: Model
+    l2_network: L2Estimator
+    folder: Path
 
     @property
     def X(self) -> pd.DataFrame:
+        """The features, the excluded columns included."""
         return self.dataset.to_frame()
 
     @property
     def y(self) -> pd.Series:
+        """The target."""
         return self.dataset.target
 
     @property
     def task(self) -> Task:
+        """The task: "binary", "multiclass" or "regression"."""
         return self.dataset.task
 
     @cached_property
     def scores(self) -> pd.DataFrame:
+        """By model, the cross-validated loss and metrics, and a paired comparison with the saved model."""
         target = Target.encode(self.y, self.task)
         return tabulate_scores(self.results, self.recommended, target, self.screening.ties.groups)
 
@@ -74,18 +117,26 @@ class Advice:
 
     @property
     def base_rate_loss(self) -> float:
+        """The loss of a model that ignores every column."""
         return float(self.scores.loss[BASE_RATE])
 
     @property
     def verdict(self) -> Literal["can predict", "may predict", "no evidence"]:
-        """The second is a significant gain over the base rate under folds that leave a known leak."""
+        """Whether the model beats the base rate. "may predict" means that it does, but under a known leak."""
         ties = self.screening.ties
-        if ties.is_confounded or measure_evidence(self.results, self.recommended, ties.groups) <= 0:
+        # A density can gain through its noise alone, while users get the mean.
+        has_worse_mean = self.task == "regression" and self.scores["R²"][self.recommended] <= 0
+        if (
+            ties.is_confounded
+            or has_worse_mean
+            or measure_evidence(self.results, self.recommended, ties.groups) <= 0
+        ):
             return "no evidence"
         return "may predict" if ties.unresolved_leaks else "can predict"
 
     @property
     def used(self) -> list[str]:
+        """The names of the columns that the model uses."""
         return self.model.feature_names
 
     @property
@@ -109,7 +160,10 @@ class Advice:
         return self.summarize(for_shell=False)
 
     def summarize(self, for_shell: bool) -> str:
-        """Return the verdict and the notes. Missing-value codes come with a command, or with the Python setting."""
+        """Return the verdict and the notes. Missing-value codes come with a command, or with the Python setting.
+
+        :meta private:
+        """
         excluded = ", ".join(f"'{name}' ({reason})" for name, reason in self.screening.excluded.items())
         notes = [*self.dataset.notes, *self.screening.ties.notes, *self.screening.cautions]
         if hint := self.suggest_missing_codes():
@@ -122,20 +176,43 @@ class Advice:
         )
 
     def count_errors(self, threshold: float = 0.5) -> tuple[int, int]:
-        """Return the numbers of false negatives and false positives at `threshold`."""
+        """Count the out-of-fold errors of two classes.
+
+        Parameters
+        ----------
+        threshold : float, default=0.5
+            A higher probability gets the positive label.
+
+        Returns
+        -------
+        tuple of int
+            The false negatives and the false positives.
+        """
         if self.task != "binary":
             raise ValueError(f"count_errors needs two classes, but the task is {self.task}")
         actual, predicted = self.y == self.positive, self.predictions[self.recommended] > threshold
         return int((actual & ~predicted).sum()), int((~actual & predicted).sum())
 
     def tabulate_confusion(self) -> pd.DataFrame:
-        """Return the row counts by actual class (index) and most probable class (columns)."""
+        """Return the out-of-fold confusion matrix.
+
+        Returns
+        -------
+        DataFrame of shape (classes, classes)
+            The row counts by actual class (index) and most probable class (columns).
+        """
         counts = np.zeros((len(self.model.classes),) * 2, int)
         np.add.at(counts, self._get_class_indices(), 1)
         return pd.DataFrame(counts, self.model.classes, self.model.classes)
 
     def estimate_accuracy(self) -> tuple[float, float, float]:
-        """Return the accuracy and its 95% confidence interval, at the effective sample size."""
+        """Estimate the accuracy on new rows.
+
+        Returns
+        -------
+        tuple of float
+            The accuracy and the ends of its 95% confidence interval, at the effective sample size.
+        """
         is_correct = np.equal(*self._get_class_indices())
         effective_size = round(compute_row_weights(is_correct, self.screening.ties.groups).sum())
         accuracy = is_correct.mean()
@@ -143,7 +220,13 @@ class Advice:
         return float(accuracy), low, high
 
     def compute_calibration(self) -> NDArray[np.float64]:
-        """Return (predicted, observed) by bin: for the positive class, or of more classes for the most probable."""
+        """Compute the calibration curve of the positive class, or of more classes of the most probable one.
+
+        Returns
+        -------
+        ndarray of shape (bins, 2)
+            The predicted probability and the observed frequency.
+        """
         if self.task == "binary":
             events, probabilities = self.y == self.positive, self.predictions[self.recommended]
         else:
@@ -156,7 +239,13 @@ class Advice:
         return np.column_stack(curve[::-1])
 
     def tabulate_coverage(self) -> pd.DataFrame:
-        """Return the `coverage` and the median `width` of a regression's predictive intervals, by nominal level."""
+        """Check a regression's predictive intervals on the held-out rows.
+
+        Returns
+        -------
+        DataFrame
+            The ``coverage`` and the median ``width``, by nominal level. It is empty for classes.
+        """
         if (intervals := self.results[self.recommended].intervals) is None:
             return pd.DataFrame(columns=["coverage", "width"])
         y, low, high = self.y.to_numpy(float)[:, None], intervals[..., 0], intervals[..., 1]
@@ -167,20 +256,33 @@ class Advice:
         return pd.DataFrame(columns, COVERAGE_LEVELS)
 
     def compute_effects(self) -> list[PartialDependence]:
-        return compute_partial_dependence(self.effects_model, self.screening.features)
+        """Compute the partial dependence on the eight strongest columns, the strongest first.
+
+        Returns
+        -------
+        list of PartialDependence
+            A column's ``name``, its ``points``, and the ``label`` of the class: one entry for each class that moves.
+        """
+        return compute_partial_dependence(self.effects_model, self.screening.features, self.dataset.units)
 
     def suggest_missing_codes(self) -> MissingCodeHint | None:
-        """Return a warning about undeclared missing-value codes, and the command that declares them."""
+        """Return a warning about undeclared missing-value codes, and the command that declares them.
+
+        :meta private:
+        """
         if not (counts := count_sentinel_values(self.screening.features)):
             return None
-        codes = [*map(str, ensure_list(self.settings["missing"])), *counts]
+        codes = [*map(str, ensure_list(self.settings["missing"])), *map("=".join, counts)]
         command = format_command(["advise", str(self.file)], {**self.settings, "missing": codes})
-        return MissingCodeHint(
-            f"{sum(counts.values()):,} values stand apart, and may mean missing.", codes, command
-        )
+        found = [f"{value} in '{name}' ({count:,} rows)" for (name, value), count in counts.items()]
+        listed = ", ".join(found[:8]) + f" and {len(found) - 8} more" * (len(found) > 8)
+        return MissingCodeHint(f"These values stand apart, and may mean missing: {listed}.", codes, command)
 
     def format_commands(self) -> dict[str, str]:
-        """Return the shell command that repeats this run, and the one that predicts with its model."""
+        """Return the shell command that repeats this run, and the one that predicts with its model.
+
+        :meta private:
+        """
         file_settings = {name: self.settings[name] for name in ("sheet", "encoding")}
         return {
             "advise": format_command(["advise", str(self.file)], self.settings),
@@ -190,7 +292,10 @@ class Advice:
         }
 
     def build_snippets(self) -> dict[str, str]:
-        """Return code that trains the L2 network in other libraries, by library name."""
+        """Return code that trains the L2 network in other libraries, by library name.
+
+        :meta private:
+        """
         lambdas, architecture = self.l2_network.lambdas_, self.l2_network.model_.ensemble.architecture
         likelihood = "gaussian" if self.task == "regression" else architecture.likelihood.name
         shared_lambda = float(f"{geometric_mean(lambdas):.3g}")
@@ -199,9 +304,11 @@ class Advice:
         )
 
     def render(self, template_name: str) -> str:
-        return render_template(
-            template_name, advice=self, unit=self.dataset.schema.columns[str(self.y.name)].unit
-        )
+        """Fill in a template.
+
+        :meta private:
+        """
+        return render_template(template_name, advice=self, unit=self.dataset.units[str(self.y.name)])
 
     def _get_class_indices(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """Return each row's actual class, and its most probable one."""

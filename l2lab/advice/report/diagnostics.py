@@ -6,8 +6,8 @@ import pandas as pd
 SENTINEL_VALUES = [0, -1, -9, -99, -999, -9999, 99, 999, 9999, 99999]  # common missing-value codes
 
 
-def count_sentinel_values(features: pd.DataFrame) -> dict[str, int]:
-    """Count the repeated sentinel values that are isolated at one end of a numeric column, by "column=value"."""
+def count_sentinel_values(features: pd.DataFrame) -> dict[tuple[str, str], int]:
+    """Count the repeated sentinel values that are isolated at one end of a numeric column, by column and value."""
     sentinel_counts = {}
     for name, cells in features.select_dtypes("number").items():
         values, counts = np.unique(cells.dropna(), return_counts=True)
@@ -18,5 +18,5 @@ def count_sentinel_values(features: pd.DataFrame) -> dict[str, int]:
                 and counts[end] >= 3
                 and steps[end] > 3 * np.quantile(steps, 0.75)
             ):
-                sentinel_counts[f"{name}={values[end]:g}"] = int(counts[end])
+                sentinel_counts[str(name), f"{values[end]:g}"] = int(counts[end])
     return sentinel_counts

@@ -1,5 +1,6 @@
 """Each column's effect: the partial dependence of the prediction on it, with a credible band."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from l2lab.advice.model import Label, Model
 from l2lab.advice.report.formatting import format_quantity
 
 SAMPLE_ROWS = 60
+MIN_CLASS_EFFECT = 0.05  # in probability
 
 
 class EffectPoint(NamedTuple):
@@ -28,9 +30,9 @@ class PartialDependence(NamedTuple):
 
 
 def compute_partial_dependence(
-    model: Model, features: pd.DataFrame, max_count: int = 8
+    model: Model, features: pd.DataFrame, units: Mapping[str, str], max_count: int = 8
 ) -> list[PartialDependence]:
-    """Return the `max_count` largest effects. Of more than two classes, each shows the one that it moves most."""
+    """Return the effects of the `max_count` strongest columns: of more than two classes, on each that moves."""
     values, effects = model.parse_rows(features, validate=False), []
     sample = np.random.default_rng(0).permutation(values)[:SAMPLE_ROWS]
     for index in np.argsort(-model.compute_relevance(values).mean(axis=0))[: max_count + max_count // 2]:
@@ -48,33 +50,30 @@ def compute_partial_dependence(
             )
             by_row.append(predictions.mean(axis=1))
             by_member.append(predictions.mean(axis=0))
-        sizes = np.ptp(by_row, axis=0).mean(axis=0)
-        output = int(sizes.argmax())
-        curves = np.array(by_member)[:, :, output]
-        means = curves.mean(axis=1)
-        lows, highs = np.quantile(curves, [0.05, 0.95], axis=1) if model.is_posterior else (means, means)
+        sizes, means = np.ptp(by_row, axis=0).mean(axis=0), np.mean(by_member, axis=1)
+        lows, highs = np.quantile(by_member, [0.05, 0.95], axis=1) if model.is_posterior else (means, means)
         labels = [
             "missing"
             if np.isnan(value)
             else column.categories[int(value)]
             if column.categories
-            else format_quantity(value, column.unit, 6)
+            else format_quantity(value, units[column.name], 6)
             for value in grid
         ]
-        label = (
-            model.classes[model.positive_index if len(model.classes) == 2 else output]
-            if model.classes
-            else None
+        classes = (
+            [model.classes[model.positive_index]] if len(model.classes) == 2 else model.classes or [None]
         )
         effects.append(
-            PartialDependence(
-                sizes[output],
-                column.name,
-                list(map(EffectPoint, labels, means, lows, highs, strict=True)),
-                label,
-            )
+            [
+                PartialDependence(
+                    size, column.name, list(map(EffectPoint, labels, *curves, strict=True)), label
+                )
+                for size, label, *curves in zip(sizes, classes, means.T, lows.T, highs.T, strict=True)
+                if size >= min(MIN_CLASS_EFFECT, sizes.max())
+            ]
         )
-    return sorted(effects, key=lambda effect: -effect.effect_size)[:max_count]
+    effects.sort(key=lambda by_class: -max(effect.effect_size for effect in by_class))
+    return [effect for by_class in effects[:max_count] for effect in by_class]
 
 
 def _predict_members(model: Model, values: Values) -> NDArray[np.float64]:

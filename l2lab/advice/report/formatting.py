@@ -11,6 +11,11 @@ def format_percent(fraction: float) -> str:
 def format_quantity(value: float, unit: str = "", digits: int = 3) -> str:
     """Round to `digits` significant digits, or to an integer. Four digits get no separator, as they may be a year."""
     value = float(value) * (100 if unit == "%" else 1)
+    if unit == "s" and 600 <= abs(value) < 1e9:
+        minutes, seconds = divmod(round(abs(value)), 60)
+        return f"{'−' * (value < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+    if unit in ("$", "€", "£"):
+        return "−" * (value < 0) + unit + format_quantity(abs(value), "", digits)
     if value and not 1e-5 <= abs(value) < 1e15:
         text = f"{value:.{digits}g}"
     else:

@@ -61,14 +61,16 @@ def choose_model(results: Mapping[str, OutOfFold], groups: Groups) -> str:
 
 
 def compare_losses(results: Mapping[str, OutOfFold], reference: str, groups: Groups) -> pd.DataFrame:
-    """Return each model's `loss`, its `gap` to `reference`, and as `reach` the half-width of the gap's 95% interval."""
+    """Return each model's `loss`, its `loss_difference` to `reference`, and that one's 95% `ci_half_width`."""
     losses = pd.DataFrame({name: result.losses for name, result in results.items()})
     differences = losses.sub(losses[reference], axis=0)
     errors = differences.apply(lambda column: compute_standard_error(column.to_numpy(), groups))
-    gap, reach = differences.mean(), stats.t.ppf(0.975, groups.max()) * errors
-    conditions = [gap.index == reference, abs(gap) <= TIE_TOLERANCE, abs(gap) <= reach, gap > 0]
+    mean, half_width = differences.mean(), stats.t.ppf(0.975, groups.max()) * errors
+    conditions = [mean.index == reference, abs(mean) <= TIE_TOLERANCE, abs(mean) <= half_width, mean > 0]
     verdict = np.select(conditions, ["saved", "a tie", "too close to call", "worse"], "better")
-    return pd.DataFrame({"loss": losses.mean(), "gap": gap, "reach": reach, "verdict": verdict})
+    return pd.DataFrame(
+        {"loss": losses.mean(), "loss_difference": mean, "ci_half_width": half_width, "verdict": verdict}
+    )
 
 
 def tabulate_scores(
@@ -84,7 +86,7 @@ def tabulate_scores(
 
 def _compute_metrics(means: Array, target: Target) -> dict[str, float]:
     y = target.values
-    if target.likelihood.is_regression:
+    if target.likelihood.task == "regression":
         return {
             "MAE": abs(means - y).mean(),
             "RMSE": np.sqrt(np.square(means - y).mean()),
