@@ -1,6 +1,8 @@
 """Convert λ to the conventions of other authors and libraries. Ours is that of Degener's eq. 2.9:
 
 objective = mean loss + Σ over layers (λ / 2) · Σ w², with unpenalised biases.
+
+No such conversion gives AdamW's weight decay, which is no term of an objective: `estimate_lambda` finds that.
 """
 
 from collections.abc import Sequence
@@ -49,30 +51,122 @@ _LOSSES = {
 
 
 def from_degener(listed: float) -> float:
-    """Convert a value of Degener's Table 3 or figures, which his base code suggests is learning rate × λ."""
+    """Convert a value of Degener's Table 3 or figures, which his base code suggests is learning rate × λ.
+
+    Parameters
+    ----------
+    listed : float
+        The value in the thesis.
+
+    Returns
+    -------
+    float
+        Our λ.
+
+    Examples
+    --------
+    >>> from l2lab.conventions import from_degener
+    >>> from_degener(0.002)
+    0.02
+    """
     return listed * 10
 
 
 def from_becares(strength: float, n_train: int) -> float:
-    """Convert the λ of Bécares's eq. 8, which divides the penalty by the number of samples."""
+    """Convert the λ of Bécares's eq. 8, which divides the penalty by the number of samples.
+
+    Parameters
+    ----------
+    strength : float
+        The value in the thesis.
+    n_train : int
+        The number of training rows.
+
+    Returns
+    -------
+    float
+        Our λ.
+
+    Examples
+    --------
+    >>> from l2lab.conventions import from_becares
+    >>> from_becares(2.0, n_train=200)
+    0.01
+    """
     return strength / n_train
 
 
 def to_scikit_learn(strength: float, row_count: int) -> float:
-    """Return `MLPClassifier`'s alpha for a full batch of `row_count` rows, which lbfgs always uses.
+    """Convert λ to the ``alpha`` of ``MLPClassifier`` and ``MLPRegressor``, for any of their solvers.
 
-    It divides alpha by each batch's own size, so no alpha matches λ if the last mini-batch is short.
+    They divide alpha by each batch's own size, so no alpha matches λ if the last mini-batch is short.
+
+    Parameters
+    ----------
+    strength : float
+        Our λ.
+    row_count : int
+        The rows in a batch: all of them for ``solver="lbfgs"``.
+
+    Returns
+    -------
+    float
+        ``alpha``.
+
+    Examples
+    --------
+    >>> from l2lab.conventions import to_scikit_learn
+    >>> to_scikit_learn(0.01, row_count=200)
+    2.0
     """
     return strength * row_count
 
 
 def to_pytorch(strength: float) -> float:
-    """Return the `weight_decay` of SGD and Adam, for a parameter group without biases."""
+    """Convert λ to the ``weight_decay`` of PyTorch's ``SGD`` and ``Adam``. It is not for ``AdamW``.
+
+    ``AdamW`` needs a far larger value, which `estimate_lambda` gives with ``regularizer="decay"``.
+
+    Parameters
+    ----------
+    strength : float
+        Our λ.
+
+    Returns
+    -------
+    float
+        ``weight_decay``, for a parameter group without biases.
+
+    Examples
+    --------
+    >>> from l2lab.conventions import to_pytorch
+    >>> to_pytorch(0.01)
+    0.01
+    """
     return strength
 
 
 def to_keras(strength: float) -> float:
-    """Return the factor of `regularizers.L2`, which omits the ½."""
+    """Convert λ to the factor of Keras's ``regularizers.L2``, which omits the ½, for any optimizer.
+
+    It is not an optimizer's ``weight_decay``, which `estimate_lambda` gives with ``regularizer="decay"``.
+
+    Parameters
+    ----------
+    strength : float
+        Our λ.
+
+    Returns
+    -------
+    float
+        The factor of a layer's ``kernel_regularizer``.
+
+    Examples
+    --------
+    >>> from l2lab.conventions import to_keras
+    >>> to_keras(0.01)
+    0.005
+    """
     return strength / 2
 
 
@@ -84,26 +178,43 @@ def build_snippets(
     shared_lambda: float,
     likelihood: str = "bernoulli",
 ) -> dict[str, str]:
-    """Return, by library, a complete program that fits `model` to arrays `X` and `y` with our objective.
+    """Return complete programs that minimise our L2 objective, with Adam or L-BFGS, on arrays ``X`` and ``y``.
 
-    `sizes` runs from the feature count to the output count, and `lambdas` has one λ per weight layer.
-    scikit-learn has one penalty for all layers, so it uses `shared_lambda`. `y` holds class indices from 0, or for
-    `likelihood="gaussian"` standardised numbers.
+    Parameters
+    ----------
+    lambdas : sequence of float
+        One λ per weight layer, input side first.
+    sizes : sequence of int
+        The feature count, the units in each hidden layer, and the output count. The programs take the feature count
+        from ``X``.
+    activation : {"tanh", "relu"}
+        Of the hidden units.
+    row_count : int
+        The number of training rows, for a comment.
+    shared_lambda : float
+        The λ for scikit-learn, which has one penalty for all layers.
+    likelihood : {"bernoulli", "categorical", "gaussian"}, default="bernoulli"
+        ``y`` holds class indices from 0, or for "gaussian" standardised numbers.
+
+    Returns
+    -------
+    dict of str
+        The source code for "PyTorch", "Keras" and "scikit-learn". Each leaves the trained network in ``model``.
+
+    Examples
+    --------
+    >>> from l2lab.conventions import build_snippets
+    >>> snippets = build_snippets([0.01, 0.04], (10, 20, 1), "tanh", row_count=200, shared_lambda=0.02)
+    >>> "regularizers.L2(0.005)" in snippets["Keras"]
+    True
     """
-    widths = [check_integer("each entry of sizes", size) for size in sizes]
-    check_choice("likelihood", likelihood, list(_LOSSES))
-    if len(widths) < 2 or (widths[-1] < 3 if likelihood == "categorical" else widths[-1] != 1):
-        expected = "3 or more" if likelihood == "categorical" else "1"
-        raise ValueError(
-            f"sizes must run from the feature count to an output count of {expected}, not {sizes!r}"
-        )
+    widths = _check_network(sizes, activation, likelihood)
     if len(lambdas) != len(widths) - 1:
         raise ValueError(
             f"lambdas has {len(lambdas)} values, but sizes={sizes!r} has {len(widths) - 1} weight layers"
         )
     strengths = [check_real("each entry of lambdas", strength, allow_zero=True) for strength in lambdas]
     shared_lambda = check_real("shared_lambda", shared_lambda, allow_zero=True)
-    check_choice("activation", activation, list(TORCH_ACTIVATIONS))
     check_integer("row_count", row_count)
     return {
         "PyTorch": _build_pytorch_snippet(strengths, widths, activation, "l2", _LOSSES[likelihood]),
@@ -114,32 +225,125 @@ def build_snippets(
     }
 
 
-def spellings(strength: float, regularizer: str = "l2") -> dict[str, str]:
-    """Return complete PyTorch and Keras programs that fit `model` to arrays `X` and `y`.
+def build_adamw_snippets(
+    weight_decay: float,
+    sizes: Sequence[int],
+    activation: str,
+    learning_rate: float,
+    batch_size: int,
+    epochs: int,
+    likelihood: str = "bernoulli",
+) -> dict[str, str]:
+    """Return complete programs that train with AdamW on arrays ``X`` and ``y``, with each library's other defaults.
 
-    The network is `train`'s default, 20 tanh units, and both weight layers have this `strength`. The libraries
-    follow L1's subgradient, so their weights oscillate around zero where ours are exactly zero.
+    Parameters
+    ----------
+    weight_decay : float
+        A result of `estimate_lambda` with ``regularizer="decay"``, ``optimizer="adam"`` and the arguments below.
+    sizes : sequence of int
+        The feature count, the units in each hidden layer, and the output count. The programs take the feature count
+        from ``X``.
+    activation : {"tanh", "relu"}
+        Of the hidden units.
+    learning_rate : float
+        AdamW's constant rate.
+    batch_size, epochs : int
+        The rows in a mini-batch, and the passes over all rows.
+    likelihood : {"bernoulli", "categorical", "gaussian"}, default="bernoulli"
+        ``y`` holds class indices from 0, or for "gaussian" standardised numbers.
+
+    Returns
+    -------
+    dict of str
+        The source code for "PyTorch" and "Keras". Each leaves the trained network in ``model``.
+
+    Examples
+    --------
+    >>> from l2lab.conventions import build_adamw_snippets
+    >>> snippets = build_adamw_snippets(0.5, (10, 64, 1), "relu", learning_rate=0.003, batch_size=32, epochs=100)
+    >>> "AdamW(model.parameters(), lr=0.003, weight_decay=0.5)" in snippets["PyTorch"]
+    True
+    """
+    widths = _check_network(sizes, activation, likelihood)
+    decay = f"weight_decay={check_real('weight_decay', weight_decay, allow_zero=True):.12g}"
+    rate, loss = f"{check_real('learning_rate', learning_rate):.12g}", _LOSSES[likelihood]
+    batch_size, epochs = check_integer("batch_size", batch_size), check_integer("epochs", epochs)
+    no_strengths = [0.0] * (len(widths) - 1)
+    pytorch = [
+        *_build_pytorch_model(no_strengths, widths, activation, "decay", loss),
+        f"optimizer = torch.optim.AdamW(model.parameters(), lr={rate}, {decay})",
+        f"for epoch in range({epochs}):",
+        f"    for batch in torch.randperm(len(inputs)).split({batch_size}):",
+        "        optimizer.zero_grad()",
+        f"        loss = {loss.torch_loss}(model(inputs[batch]), targets[batch])",
+        "        loss.backward()",
+        "        optimizer.step()",
+    ]
+    keras = [
+        *_build_keras_model(no_strengths, widths, activation, "decay"),
+        f"model.compile(keras.optimizers.AdamW({rate}, {decay}), {loss.keras_loss})",
+        f"model.fit(inputs, targets, batch_size={batch_size}, epochs={epochs}, verbose=0)",
+    ]
+    return {"PyTorch": "\n".join(pytorch), "Keras": "\n".join(keras)}
+
+
+def spellings(strength: float, regularizer: str = "l2") -> dict[str, str]:
+    """Return complete programs that train `train`'s default network, 20 tanh units, on arrays ``X`` and ``y``.
+
+    They use full-batch Adam, or for "decay" AdamW. The libraries follow L1's subgradient, so their weights oscillate
+    around zero where ours are exactly zero.
+
+    Parameters
+    ----------
+    strength : float
+        The strength in both weight layers.
+    regularizer : {"l2", "l1", "decay", "dropout"}, default="l2"
+        As in `train`.
+
+    Returns
+    -------
+    dict of str
+        The source code for "PyTorch" and "Keras". Each leaves the trained network in ``model``.
+
+    Examples
+    --------
+    >>> from l2lab.conventions import spellings
+    >>> "nn.Dropout(0.2)" in spellings(0.2, "dropout")["PyTorch"]
+    True
     """
     check_choice("regularizer", regularizer, REGULARIZERS)
     strengths = [check_real("strength", strength, allow_zero=True)] * 2
     if regularizer == "dropout" and strength >= 1:
         raise ValueError(f"strength must be below 1 for regularizer='dropout', not {strength!r}")
-    sizes: list[int | str] = ["X.shape[1]", 20, 1]
+    sizes = [0, 20, 1]  # the programs take the feature count from X
     return {
         "PyTorch": _build_pytorch_snippet(strengths, sizes, "tanh", regularizer, _BERNOULLI),
         "Keras": _build_keras_snippet(strengths, sizes, "tanh", regularizer, _BERNOULLI),
     }
 
 
-def _build_pytorch_snippet(
-    strengths: Sequence[float], sizes: Sequence[int | str], activation: str, regularizer: str, loss: _LossCode
-) -> str:
+def _check_network(sizes: Sequence[int], activation: str, likelihood: str) -> list[int]:
+    widths = [check_integer("each entry of sizes", size) for size in sizes]
+    check_choice("activation", activation, list(TORCH_ACTIVATIONS))
+    check_choice("likelihood", likelihood, list(_LOSSES))
+    if len(widths) < 2 or (widths[-1] < 3 if likelihood == "categorical" else widths[-1] != 1):
+        expected = "3 or more" if likelihood == "categorical" else "1"
+        raise ValueError(
+            f"sizes must run from the feature count to an output count of {expected}, not {sizes!r}"
+        )
+    return widths
+
+
+def _build_pytorch_model(
+    strengths: Sequence[float], sizes: Sequence[int], activation: str, regularizer: str, loss: _LossCode
+) -> list[str]:
+    """Return the lines that define `inputs`, `targets` and `model`."""
     modules = []
-    for strength, (fan_in, fan_out) in zip(strengths, pairwise(sizes), strict=True):
+    for strength, (fan_in, fan_out) in zip(strengths, pairwise(["inputs.shape[1]", *sizes[1:]]), strict=True):
         if regularizer == "dropout":
             modules.append(f"nn.Dropout({strength:.12g})")
         modules += [f"nn.Linear({fan_in}, {fan_out})", f"nn.{TORCH_ACTIVATIONS[activation]}()"]
-    lines = [
+    return [
         "import numpy as np",
         "import torch",
         "from torch import nn",
@@ -150,6 +354,12 @@ def _build_pytorch_snippet(
         *(f"    {module}," for module in modules[:-1]),
         ")",
     ]
+
+
+def _build_pytorch_snippet(
+    strengths: Sequence[float], sizes: Sequence[int], activation: str, regularizer: str, loss: _LossCode
+) -> str:
+    lines = _build_pytorch_model(strengths, sizes, activation, regularizer, loss)
     if regularizer != "dropout":
         lines += [
             "layers = [module for module in model if isinstance(module, nn.Linear)]",
@@ -175,10 +385,11 @@ def _build_pytorch_snippet(
     return "\n".join(lines)
 
 
-def _build_keras_snippet(
-    strengths: Sequence[float], sizes: Sequence[int | str], activation: str, regularizer: str, loss: _LossCode
-) -> str:
-    layers = [f"keras.Input(({sizes[0]},))"]
+def _build_keras_model(
+    strengths: Sequence[float], sizes: Sequence[int], activation: str, regularizer: str
+) -> list[str]:
+    """Return the lines that define `inputs`, `targets` and `model`."""
+    layers = ["keras.Input(inputs.shape[1:])"]
     for index, (strength, width) in enumerate(zip(strengths, sizes[1:], strict=True), start=1):
         arguments = str(width) if index == len(strengths) else f'{width}, "{activation}"'
         match regularizer:
@@ -189,6 +400,20 @@ def _build_keras_snippet(
             case "dropout":
                 layers.append(f"keras.layers.Dropout({strength:.12g})")
         layers.append(f"keras.layers.Dense({arguments})")
+    return [
+        "import keras",
+        "import numpy as np",
+        "",
+        "inputs, targets = np.asarray(X, np.float32), np.asarray(y, np.float32)",
+        "model = keras.Sequential([",
+        *(f"    {layer}," for layer in layers),
+        "])",
+    ]
+
+
+def _build_keras_snippet(
+    strengths: Sequence[float], sizes: Sequence[int], activation: str, regularizer: str, loss: _LossCode
+) -> str:
     optimizer = ["optimizer = keras.optimizers.Adam(schedule)"]
     if regularizer == "decay":  # Keras has one decay for all layers
         optimizer = [
@@ -196,16 +421,10 @@ def _build_keras_snippet(
             'optimizer.exclude_from_weight_decay(var_names=["bias"])',
         ]
     lines = [
-        "import keras",
-        "import numpy as np",
-        "",
-        "model = keras.Sequential([",
-        *(f"    {layer}," for layer in layers),
-        "])",
+        *_build_keras_model(strengths, sizes, activation, regularizer),
         f"schedule = keras.optimizers.schedules.PolynomialDecay({LEARNING_RATE}, {EPOCHS}, end_learning_rate=0)",
         *optimizer,
         f"model.compile(optimizer, {loss.keras_loss})",
-        "inputs, targets = np.asarray(X, np.float32), np.asarray(y, np.float32)",
         f"for epoch in range({EPOCHS}):",
         "    model.train_on_batch(inputs, targets)",
     ]

@@ -5,7 +5,14 @@ import pytest
 from sklearn.metrics import log_loss
 
 from l2lab import D1, train
-from l2lab.conventions import REGULARIZERS, build_snippets, from_becares, from_degener, spellings
+from l2lab.conventions import (
+    REGULARIZERS,
+    build_adamw_snippets,
+    build_snippets,
+    from_becares,
+    from_degener,
+    spellings,
+)
 from l2lab.distributions import standardized
 
 
@@ -78,3 +85,15 @@ def test_rejects_invalid_arguments(function, arguments, message):
 def test_converts_lambda_from_the_theses():
     assert from_degener(0.001) == pytest.approx(0.01)
     assert from_becares(2.0, 200) == pytest.approx(0.01)
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "output_count"), [("bernoulli", 1), ("categorical", 3), ("gaussian", 1)]
+)
+def test_adamw_snippets_compile_and_take_feature_count_from_data(likelihood, output_count):
+    sizes = 77, 5, output_count
+    adamw = build_adamw_snippets(np.float32(0.5), sizes, "relu", 0.003, 32, 100, likelihood)
+    assert all("weight_decay=0.5)" in code for code in adamw.values())
+    for code in *adamw.values(), *build_snippets([0.1, 0.1], sizes, "relu", 50, 0.1, likelihood).values():
+        compile(code, likelihood, "exec")
+        assert "77" not in code

@@ -38,7 +38,7 @@ def score_lambda_path(
         As in `estimate_lambda`.
     regularizer, optimizer, learning_rate, batch_size, epochs, anneal : optional
         As in `train`.
-    activation, likelihood, weight_variance, bias_start, l2 : optional
+    activation, likelihood, weight_variance, bias_start, l2, bias_l2 : optional
         As in `train`.
 
     Returns
@@ -121,7 +121,7 @@ def estimate_lambda(
     ----------------
     regularizer, optimizer, learning_rate, batch_size, epochs, anneal : optional
         As in `train`.
-    activation, likelihood, weight_variance, bias_start, l2 : optional
+    activation, likelihood, weight_variance, bias_start, l2, bias_l2 : optional
         As in `train`.
 
     Examples

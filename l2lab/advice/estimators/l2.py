@@ -102,7 +102,7 @@ class L2Estimator(TableEstimator):
 
 
 def apply_one_standard_error_rule(path: LambdaPath) -> Lambdas:
-    """Return the strongest candidate within one standard error of the lowest loss, or the estimate if it is stronger."""
+    """Return the strongest candidate within a standard error of the lowest loss, or the estimate if stronger."""
     best = path.estimated_losses.argmin()
     is_eligible = path.estimated_losses <= path.estimated_losses[best] + path.standard_errors[best]
     return max(tuple(path.lambdas[is_eligible][-1].tolist()), path.estimate)
