@@ -12,9 +12,12 @@ import subprocess
 import sys
 import time
 
+import nbformat
 import pytest
 from matplotlib.image import imread
+from nbformat.sign import NotebookNotary
 
+from l2lab.explorer import widget
 from scripts import notebooks
 from tests.chromium import SCREENSHOT_DIRECTORY, TIMEOUT_SECONDS, launch_chromium
 
@@ -72,7 +75,8 @@ def server(project):
         | {name: str(project / ".lab" / name) for name in directory_variables}
     )
     environment |= {"L2LAB_HEADLESS": "", "JUPYTER_TOKEN": (token := secrets.token_hex())}
-    environment["JUPYTER_PATH"] = str(notebooks.ROOT / "scripts" / "jupyter")  # as in `make lab`
+    for name in "JUPYTER_PATH", "JUPYTER_CONFIG_PATH":  # as in `make lab`
+        environment[name] = str(notebooks.ROOT / "scripts" / "jupyter")
     settings = project / ".lab" / "JUPYTERLAB_SETTINGS_DIR" / "@jupyterlab" / "apputils-extension"
     settings.mkdir(parents=True)  # the news prompt would cover the explorer
     (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
@@ -167,7 +171,7 @@ def explorer_page(open_notebook):
 def measure_weight_spread(data_url):
     """Return the fraction of the height of the weights' panel that has dots."""
     image = imread(io.BytesIO(base64.b64decode(data_url.partition(",")[2])))
-    return (image[25:168, 450:605, :3].max(axis=2) < 0.6).any(axis=1).mean()
+    return (image[25:164, 460:605, :3].max(axis=2) < 0.6).any(axis=1).mean()
 
 
 def test_run_all_displays_working_controls(explorer_page):
@@ -238,7 +242,7 @@ def test_invalid_value_and_cancellation_update_status(explorer_page):
     explorer_page.expect_status("The posterior predictive gives")
 
 
-def test_static_picture_is_the_latest_and_names_its_settings(explorer_page):
+def test_latest_picture_survives_reload_and_kernel_restart(explorer_page):
     page, expect = explorer_page.page, explorer_page.expect
     snapshot, caption = page.locator(".l2lab-snapshot"), page.locator(".l2lab-caption")
     explorer_page.press_slider_keys("λ", "End")
@@ -253,6 +257,8 @@ def test_static_picture_is_the_latest_and_names_its_settings(explorer_page):
     page.get_by_label("data", exact=True).select_option("sine")
     expect(caption).to_contain_text("Settings: sine")
     latest = explorer_page.wait_for_image(previous=saved)
+    explorer_page.run_menu_command("File", "docmanager:save")
+    wait_until(lambda: "Settings: sine" in explorer_page.path.read_text("utf-8"), "the file")
     explorer_page.run_menu_command("Kernel", "kernelmenu:restart")
     page.locator(".jp-Dialog .jp-mod-accept").click()
     expect(caption).to_be_visible()
@@ -262,12 +268,34 @@ def test_static_picture_is_the_latest_and_names_its_settings(explorer_page):
     expect(explorer_page.find_slider("λ")).to_be_hidden()
     explorer_page.explorer.screenshot(path=SCREENSHOT_DIRECTORY / "explorer-without-kernel.png")
 
-    page.reload()
-    error = page.get_by_text("model not found")
-    expect(error).to_be_attached()  # JupyterLab failed to restore the widget
-    expect(error).to_be_hidden()
-    expect(snapshot.locator("img")).to_be_visible()
-    expect(snapshot).to_contain_text("Settings: circles, N = 60")
+    page.reload()  # the kernel has no widget now, so JupyterLab restores it from the file
+    expect(caption).to_be_visible()
+    expect(caption).to_contain_text("Settings: sine")
+    assert explorer_page.wait_for_image() == latest
+    expect(snapshot).to_be_hidden()
+    expect(explorer_page.find_slider("λ")).to_be_hidden()
+
+    caption.click()
+    explorer_page.run_menu_command("Run", "runmenu:run")  # this cell alone
+    explorer_page.expect_status("At λ = 0 ")
+
+
+def test_snapshot_replaces_widget_without_saved_state(open_notebook, project):
+    """A JupyterLab that `make lab` did not start saves only a reference to the widget."""
+    widget_view = {"application/vnd.jupyter.widget-view+json": {"model_id": "missing", "version_major": 2}}
+    snapshot = {"text/html": widget.STYLE_HTML + widget.SNAPSHOT_HTML.format("Settings: circles", "")}
+    outputs = [nbformat.v4.new_output("display_data", data) for data in (widget_view, snapshot)]
+    notebook = nbformat.v4.new_notebook(
+        cells=[nbformat.v4.new_code_cell("explore()", outputs=outputs)], metadata=notebooks.METADATA
+    )
+    with NotebookNotary(data_dir=str(project / ".lab" / "JUPYTER_DATA_DIR")) as notary:
+        notary.sign(notebook)  # as a save does
+    nbformat.write(notebook, project / "notebooks" / "saved.ipynb")
+    notebook_page = open_notebook("saved.ipynb")
+    error = notebook_page.page.get_by_text("model not found")
+    notebook_page.expect(error).to_be_attached()
+    notebook_page.expect(error).to_be_hidden()
+    notebook_page.expect(notebook_page.page.get_by_text("Settings: circles")).to_be_visible()
 
 
 def test_opened_notebook_is_unchanged_and_links_to_section(open_notebook):

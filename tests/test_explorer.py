@@ -1,18 +1,22 @@
 import io
 import re
 import time
+from dataclasses import fields
 from itertools import cycle
+from typing import get_args
 
+import nbformat
 import numpy as np
 import pytest
 from matplotlib.image import imread
 
 from l2lab import LAMBDAS, predict_lambda
 from l2lab.explorer import widget
-from l2lab.explorer.experiment import CHOICES, Settings, describe_result, run_experiment
+from l2lab.explorer.experiment import CHOICES, InitialSettings, Settings, describe_result, run_experiment
 from l2lab.explorer.figure import ExplorerFigure
 from l2lab.mlp.options import GRIDS
 from l2lab.study.optima import TIE_TOLERANCE
+from scripts.notebooks import find_notebooks
 
 ENDLESS_EPOCHS = 10**9  # more than any test waits for
 TIMEOUT_SECONDS = 120
@@ -65,7 +69,7 @@ def test_description_reports_each_model_loss(settings):
 
 
 def test_description_reports_chain_disagreement_without_warning(monkeypatch, recwarn):
-    monkeypatch.setattr("l2lab.mlp.posterior.PROBABILITY_TOLERANCE", 1e-6)
+    monkeypatch.setattr("l2lab.mlp.sampling.posterior.PROBABILITY_TOLERANCE", 1e-6)
     assert (
         "chains disagree" in describe_result(run_experiment(Settings(epochs=5, posterior=True)), 0)
         and not recwarn
@@ -114,13 +118,48 @@ def test_weight_axis_ignores_outlying_networks_and_fits_the_shown_one():
     assert len(set(limits[:10])) == 1 and limits[0] < 3.5
 
 
-def test_learning_curves_fit_their_panel():
-    experiment = run_experiment(Settings(regularizer="l1", activation="relu", depth=4, epochs=50))
-    figure = ExplorerFigure(experiment)
-    figure.render_png(15)
-    assert figure.curves_ax.get_ylim()[1] > experiment.networks[15].history.objective.max() > 10
-    figure.render_png(0)
-    assert figure.curves_ax.get_ylim()[1] < 2
+def list_drawn_texts(figure, index, monkeypatch):
+    texts = []
+    monkeypatch.setattr(figure.canvas.get_renderer(), "draw_text", lambda *args, **_: texts.append(args[3]))
+    figure.render_png(index)
+    return texts
+
+
+@pytest.mark.parametrize("settings", [Settings(epochs=50), Settings(regularizer="l1", depth=4, epochs=50)])
+def test_learning_curves_fill_their_panel_whatever_the_penalty(settings, monkeypatch):
+    figure = ExplorerFigure(experiment := run_experiment(settings))
+    history, texts = experiment.networks[15].history, list_drawn_texts(figure, 15, monkeypatch)
+    max_loss = history[["train_loss", "val_loss"]].max(axis=None)
+    assert max_loss < figure.curves_ax.get_ylim()[1] < 1.5 * max_loss < history.objective.max() / 5
+    assert f"↑ up to {history.objective.max():.3g}" in texts
+    assert not any("↑" in text for text in list_drawn_texts(figure, 0, monkeypatch))
+
+
+def test_diverged_run_labels_its_three_panels(monkeypatch):
+    experiment = run_experiment(Settings(regularizer="dropout", activation="relu", depth=2))
+    figure, is_diverged = ExplorerFigure(experiment), [network.diverged for network in experiment.networks]
+    assert list_drawn_texts(figure, is_diverged.index(True), monkeypatch).count("training diverged") == 3
+    assert "training diverged" not in list_drawn_texts(figure, 0, monkeypatch)
+    (markers,) = (line for line in figure.loss_ax.lines if line.get_label() == "diverged")
+    assert list(markers.get_xdata()) == list(np.flatnonzero(is_diverged))
+
+
+def test_keywords_of_explore_match_settings():
+    keywords = InitialSettings.__annotations__
+    assert list(keywords) == [field.name for field in fields(Settings)]
+    assert {name: set(get_args(keywords[name])) for name in CHOICES} == {
+        name: set(choices) for name, choices in CHOICES.items()
+    }
+
+
+def test_notebook_cell_runs_alone_in_new_kernel(monkeypatch):
+    (path,), calls = find_notebooks(["explorer"]), []
+    (cell,) = (cell for cell in nbformat.read(path, 4).cells if "explorer" in cell.metadata.get("tags", []))
+    monkeypatch.setattr(widget, "explore", lambda **settings: calls.append(Settings(**settings)))
+    monkeypatch.setattr("l2lab.plots.use_style", lambda: None)
+    exec(cell.source, {})
+    exec(cell.source, {"data": "sine", "n_patterns": 10, "epochs": 5, "seed": 1})
+    assert calls == [Settings(), Settings("sine", n_train=10, epochs=5, seed=1)]
 
 
 @pytest.mark.parametrize("setting", [{"data": "rings"}, {"regularizer": "l3"}, {"seed": -1}, {"depth": 0}])

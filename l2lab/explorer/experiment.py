@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,7 @@ from l2lab.distributions import D1, D2, Distribution, Planar, Samples, standardi
 from l2lab.formula import predict_lambda
 from l2lab.mlp.network import Network
 from l2lab.mlp.options import GRIDS
-from l2lab.mlp.posterior import Posterior
-from l2lab.mlp.sampling import sample_posterior
+from l2lab.mlp.sampling import Posterior, sample_posterior
 from l2lab.mlp.training import train
 from l2lab.study.optima import best_runs
 
@@ -43,6 +42,22 @@ class Sine:
         rng = np.random.default_rng(seed)
         x = rng.uniform(0.6, 3, n) * (2 * (rng.permutation(n) % 2) - 1)
         return x[:, None], np.sin(1.5 * x) / 2 + self.noise * rng.standard_normal(n)
+
+
+class InitialSettings(TypedDict, total=False):
+    """The fields of `Settings`, as the keywords of `explore`."""
+
+    data: Literal["circles", "moons", "D1", "D2", "sine"]
+    n_train: int
+    noise: float
+    width: int
+    depth: int
+    activation: Literal["tanh", "relu"]
+    seed: int
+    fixed: tuple[float, ...]
+    epochs: int
+    regularizer: Literal["l2", "l1", "decay", "dropout"]
+    posterior: bool
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,12 @@ from l2lab import plots
 from l2lab.explorer.experiment import Experiment, get_final_metric
 from l2lab.mlp.network import Network
 from l2lab.mlp.options import GRIDS
-from l2lab.mlp.posterior import Posterior
+from l2lab.mlp.sampling import Posterior
 
-PLOTTED_DRAW_COUNT = 40  # per chain; more would not change the plot visibly
+PLOTTED_DRAW_COUNT = 20  # per chain; more would not change the plot visibly
 REGRESSION_LIMIT = 2.6  # of both axes, in standard deviations
 POSTERIOR_COLOUR = "#CC79A7"
+DIVERGED_TEXT = "training diverged"
 
 
 def _compute_max_weight(network: Network) -> float:
@@ -30,18 +31,17 @@ def _compute_shared_limit(networks: list[Network]) -> float:
 
 
 class ExplorerFigure:
-    def __init__(self, experiment: Experiment) -> None:
+    """Each panel, with its labels, fills whole cells of a 3 × 2 grid, so that the book can rearrange them."""
+
+    def __init__(self, experiment: Experiment, dpi: int = 80) -> None:
         self.experiment, settings = experiment, experiment.settings
-        figure = Figure(figsize=(7.75, 5.25), dpi=80)
+        figure = Figure(figsize=(7.75, 5.25), dpi=dpi)
         figure.set_layout_engine("none")
-        grid = figure.add_gridspec(
-            2, 3, left=0.065, right=0.985, bottom=0.14, top=0.95, hspace=0.42, wspace=0.24
-        )
-        self.network_ax = figure.add_subplot(grid[0, 0], title="One network")
-        self.posterior_ax = figure.add_subplot(grid[0, 1], title="Posterior predictive")
-        self.weights_ax = figure.add_subplot(grid[0, 2], title="Weights", animated=True)
-        self.loss_ax = figure.add_subplot(grid[1, :2], title="Loss over λ")
-        self.curves_ax = figure.add_subplot(grid[1, 2], title="Learning curves", animated=True)
+        self.network_ax = figure.add_axes((0.06, 0.6, 0.255, 0.35), title="One network")
+        self.posterior_ax = figure.add_axes((0.393, 0.6, 0.255, 0.35), title="Posterior predictive")
+        self.weights_ax = figure.add_axes((0.735, 0.6, 0.25, 0.35), animated=True)
+        self.loss_ax = figure.add_axes((0.06, 0.17, 0.588, 0.28), title="Loss over λ")
+        self.curves_ax = figure.add_axes((0.735, 0.1, 0.25, 0.35), animated=True)
         self._set_up_prediction_axes()
         self._plot_loss_over_lambda()
         self.weights_ax.set(
@@ -50,8 +50,15 @@ class ExplorerFigure:
         self._weight_limit = _compute_shared_limit(experiment.networks)
         self.curves_ax.set(xlabel="epochs", xscale="log", xlim=(1, settings.epochs + 1))
         self.curves_ax.xaxis.set_major_formatter("{x:g}")
+        # Minor ticks and the automatic placement of titles would take most of a redraw's time.
+        self.curves_ax.minorticks_off()
+        self.weights_ax.set_title("Weights", y=1)
+        self.curves_ax.set_title("Learning curves", y=1)
         self.loss_ax.plot([], [], **plots.OBJECTIVE, label="training + penalty")
-        figure.legend(*self.loss_ax.get_legend_handles_labels(), loc="lower center", ncols=6, borderpad=0)
+        legend_entries = self.loss_ax.get_legend_handles_labels()
+        figure.legend(
+            *legend_entries, loc=(0.06, 0.005), ncols=4, borderpad=0, columnspacing=1, labelspacing=0.2
+        )
         self.canvas = FigureCanvasAgg(figure)
         self.canvas.draw()
         self._background = self.canvas.copy_from_bbox(figure.bbox)
@@ -62,7 +69,10 @@ class ExplorerFigure:
         """Return the figure for the network at grid `index`."""
         network, buffer = self.experiment.networks[index], io.BytesIO()
         self.loss_ax.axvspan(index - 0.3, index + 0.3, color="0.3", alpha=0.25, lw=0)
-        if not network.diverged:
+        if network.diverged:
+            for ax in self.network_ax, self.weights_ax, self.curves_ax:
+                ax.text(0.5, 0.5, DIVERGED_TEXT, transform=ax.transAxes, ha="center", va="center")
+        else:
             self._plot_predictions(self.network_ax, network)
             self._plot_weights(network)
             self._plot_learning_curves(network)
@@ -72,10 +82,10 @@ class ExplorerFigure:
                 ax.draw_artist(artist)
                 artist.remove()
         for ax in self.weights_ax, self.curves_ax:  # drawn whole, since their y axes grow to fit the network
-            ax.set_visible(not network.diverged)
+            ax.yaxis.set_visible(not network.diverged)
             ax.draw(self.canvas.get_renderer())
-            for line in list(ax.lines):
-                line.remove()
+            for artist in [*ax.lines, *ax.texts]:
+                artist.remove()
         imsave(buffer, self.canvas.buffer_rgba(), format="png", pil_kwargs={"compress_level": 3})
         return buffer.getvalue()
 
@@ -87,10 +97,15 @@ class ExplorerFigure:
         self.weights_ax.set_ylim(-limit, limit)
 
     def _plot_learning_curves(self, network: Network) -> None:
+        """Fit the axis to the losses. The initial penalty can be a hundred times larger, and is then given as text."""
+        ax, metrics = self.curves_ax, network.metrics
         for column, style, _ in plots.CURVES:
-            self.curves_ax.plot(network.metrics["epoch"], network.metrics[column], **style, markevery=6)
-        max_loss = max(float(network.metrics[column].max()) for column, _, _ in plots.CURVES)
-        self.curves_ax.set_ylim(0, max(self.loss_ax.get_ylim()[1], 1.05 * max_loss))
+            ax.plot(metrics["epoch"], metrics[column], **style, markevery=6)
+        max_loss = max(float(metrics[column].max()) for column in ("train_loss", "val_loss"))
+        ax.set_ylim(0, limit := max(self.loss_ax.get_ylim()[1], 1.2 * max_loss))
+        if (max_objective := float(metrics["objective"].max())) > limit:
+            style = {"color": plots.OBJECTIVE["color"], "size": 8.5, "ha": "right", "va": "top"}
+            ax.text(1, 1, f"↑ up to {max_objective:.3g}", transform=ax.transAxes, **style)
 
     def _set_up_prediction_axes(self) -> None:
         X, posterior = self.experiment.training[0], self.experiment.posterior
@@ -140,6 +155,9 @@ class ExplorerFigure:
         ax.plot(
             best_index, val_losses[best_index], "*", color="black", markersize=12, label="best λ", zorder=3
         )
+        if diverged := np.flatnonzero(np.isnan(val_losses)).tolist():
+            style = {"color": "black", "transform": ax.get_xaxis_transform(), "label": "diverged"}
+            ax.plot(diverged, [0.95] * len(diverged), "x", **style)
         if network := experiment.formula_network:
             lambdas = np.take(network.lambdas, [-1] if experiment.settings.fixed else [0, -1])
             indices = np.interp(np.log(lambdas), np.log(grid[1:]), range(1, len(grid)))

@@ -7,14 +7,21 @@ from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from IPython import get_ipython
 from IPython.display import HTML, DisplayHandle, Image, Markdown, display
 from ipywidgets import Button, Checkbox, Dropdown, HBox, IntText, Label, SelectionSlider, VBox, dlink, widgets
 from tqdm import tqdm
 
-from l2lab.explorer.experiment import CHOICES, Settings, describe_result, describe_settings, run_experiment
+from l2lab.explorer.experiment import (
+    CHOICES,
+    InitialSettings,
+    Settings,
+    describe_result,
+    describe_settings,
+    run_experiment,
+)
 from l2lab.explorer.figure import ExplorerFigure
 from l2lab.mlp.options import GRIDS
 from l2lab.parallel import is_headless
@@ -22,7 +29,7 @@ from l2lab.parallel import is_headless
 type ControlValues = dict[str, Any]  # by field of `Settings`, not yet validated
 
 STYLE_HTML = f"<style>{Path(__file__).with_name('explorer.css').read_text('utf-8')}</style>"
-RUN_HINT_HTML = "<b>Run this cell for the controls.</b> "
+RUN_HINT_HTML = "<b>For the controls, choose Run ▸ Run All Cells.</b> "
 SNAPSHOT_HTML = (
     "<p class='l2lab-snapshot'>{}<br>"
     "<img alt='Predictions, weights, loss over λ and learning curves' src='data:image/png;base64,{}'></p>"
@@ -79,7 +86,9 @@ class Explorer:
         outputs = VBox([_create_row(self.lambda_slider), status_bar, self.caption, self.image])
         self.view = HBox([VBox([*map(_create_row, inputs)]), outputs])
         self.view.add_class("l2lab-explorer")
-        self.snapshot = DisplayHandle()  # a static copy of the output, which is saved with the notebook
+        # A static copy of the output, for viewers without the widget's state. JupyterLab ignores its updates after a
+        # page reload, so `make lab` also saves the widget's state.
+        self.snapshot = DisplayHandle()
 
         self._initial_settings, self._executor = initial, ThreadPoolExecutor(1)
         self._figure: ExplorerFigure | None = None
@@ -165,8 +174,42 @@ def cancel_training(*_: object) -> None:
         explorer.requested_values = None
 
 
-def explore(**settings: Any) -> None:
-    """Display the explorer with these initial `Settings`. A headless run displays a static figure instead."""
+def explore(**settings: Unpack[InitialSettings]) -> None:
+    """Display the interactive explorer in a notebook. A headless run displays a static figure instead.
+
+    The keywords are the initial values of its controls.
+
+    Parameters
+    ----------
+    data : {"circles", "moons", "D1", "D2", "sine"}, default="circles"
+        The problem. ``"sine"`` is a regression, and the others have two classes.
+    n_train : int, default=60
+        The number of training samples.
+    noise : float, default=0.2
+        The scatter of the samples. On D1 and D2, 0.2 gives Degener's distributions.
+    width : int, default=20
+        The number of units in each hidden layer.
+    depth : int, default=1
+        The number of hidden layers.
+    activation : {"tanh", "relu"}, default="tanh"
+        The activation of the hidden units.
+    regularizer : {"l2", "l1", "decay", "dropout"}, default="l2"
+        What λ is the strength of, as in `train`.
+    fixed : tuple of float, default=()
+        The λ of every weight layer but the last, which the main slider then sets. If empty, all layers share λ.
+    posterior : bool, default=False
+        Whether to sample the posterior too.
+    seed : int, default=0
+        The seed of the samples and of the initial weights.
+    epochs : int, default=5000
+        The length of each training. It has no control.
+
+    Examples
+    --------
+    >>> from l2lab.explorer.widget import explore
+    >>> explore(data="moons", n_train=20, width=5, epochs=100)
+    <...>
+    """
     initial = Settings(**settings)
     if is_headless():
         experiment = run_experiment(replace(initial, posterior=True))
@@ -177,6 +220,6 @@ def explore(**settings: Any) -> None:
         kernel.saved_sigint_handler = cancel_training  # ipykernel calls it on an interrupt while no cell runs
     explorer = Explorer(initial)
     display(explorer.view._repr_mimebundle_() | {"text/plain": ""}, raw=True)
-    placeholder = "<p class='l2lab-snapshot'>Run this cell for the explorer.</p>"
+    placeholder = "<p class='l2lab-snapshot'>For the explorer, choose Run ▸ Run All Cells.</p>"
     explorer.snapshot.display(HTML(STYLE_HTML + placeholder + SCROLL_HTML))
     explorer.request_update()
