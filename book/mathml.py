@@ -11,6 +11,9 @@ from sphinx.util.typing import ExtensionMetadata
 from sphinx.writers.html5 import HTML5Translator
 
 TAG_PATTERN = re.compile(r"\\tag\{([^}]*)\}")
+PART_SEPARATOR = re.compile(
+    r"\\qquad\b"
+)  # MathML has no line breaks, so each part is an element that can wrap
 logger = logging.getLogger(__name__)
 
 
@@ -28,7 +31,8 @@ def visit_inline_math(translator: HTML5Translator, node: nodes.math) -> None:
 
 
 def visit_math_block(translator: HTML5Translator, node: nodes.math_block) -> None:
-    mathml = convert_to_mathml(TAG_PATTERN.sub("", node.astext()), "block", node)
+    parts = PART_SEPARATOR.split(TAG_PATTERN.sub("", node.astext()))
+    mathml = "".join(convert_to_mathml(part, "block", node) for part in parts)
     number = "".join(f"<span>({html.escape(tag)})</span>" for tag in TAG_PATTERN.findall(node.astext()))
     translator.body.append(f'<div class="equation">{mathml}{number}</div>')
     raise nodes.SkipNode

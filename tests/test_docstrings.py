@@ -18,7 +18,7 @@ import l2lab
 from scripts.notebooks import ROOT
 
 REFERENCE = "\n".join(path.read_text("utf-8") for path in sorted((ROOT / "docs" / "reference").glob("*.rst")))
-PUBLIC_NAMES = re.findall(r"(?m)^\.\. auto(?:function|class):: (\S+)", REFERENCE)
+PUBLIC_NAMES = re.findall(r"(?m)^\.\. auto(?:function|class):: ([\w.]+)", REFERENCE)
 CALLABLE_EXPORTS = [name for name in l2lab.__all__ if callable(getattr(l2lab, name))]
 DOCTEST_FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
