@@ -1,14 +1,12 @@
 """Measure the leakage test's false alarms and misses, and the verdict's error rate and stability.
 
-`--seed 0` drew the tables on which the thresholds were chosen. The published rates use the default seed.
+Seed 0 drew the tables on which the thresholds were chosen. The published rates use the default seed.
 """
 
 import argparse
-import tempfile
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,8 +14,12 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy.signal import lfilter
 
-from l2lab import advise
-from l2lab.advice.screening import screen
+from l2lab import PosteriorClassifier, PosteriorRegressor
+from l2lab.advice.estimators.linear import LinearClassifier, LinearRegressor
+from l2lab.advice.evaluation import CrossValidation
+from l2lab.advice.report.scores import decide_verdict
+from l2lab.advice.screening import Screening, screen
+from l2lab.advice.screening.splitters import Target
 from l2lab.study.real_tables import TASKS, list_real_tables, read_real_table
 
 type Array = NDArray[np.float64]
@@ -43,10 +45,22 @@ def simulate_independent(rng: Generator, strength: float | None = None) -> tuple
     return X, (strength * signal + rng.normal(size=len(X))).to_numpy()
 
 
-def simulate_sorted(rng: Generator) -> tuple[pd.DataFrame, Array]:
+def simulate_nonlinear(rng: Generator) -> tuple[pd.DataFrame, Array]:
+    """Independent rows, whose neighbours share the residual of a linear model."""
+    X = draw_features(rng)
+    a, b, c = X.T[:3]
+    signals = [a * b, 1.5 * np.hypot(a, b), np.sin(2 * a) + b * c / 2, abs(a) + abs(b) - abs(c)]
+    return name_columns(X), signals[rng.integers(4)] + rng.uniform(0.1, 0.8) * rng.normal(size=len(X))
+
+
+def simulate_sorted(rng: Generator, orders: list[list[str]]) -> tuple[pd.DataFrame, Array]:
+    """Like a species, `kind` shifts every measurement. It and `age` have strong effects, the latter a nonlinear one."""
     X, latent = simulate_independent(rng)
-    keys = [["class"], ["age"], ["kind", "age"], ["class", "x0"]][rng.integers(4)]
-    rows = X.assign(**{"class": latent > np.median(latent)}).sort_values(keys, kind="stable").index
+    levels, measured = pd.factorize(X.kind)[0], X.columns[:-2]
+    latent = latent + 2 * np.cos(X.age.to_numpy() / 6) + rng.normal(size=16)[levels]
+    X[measured] += rng.uniform(0, 0.5) * rng.normal(size=(16, len(measured)))[levels]
+    table = X.assign(latent=latent, label=latent > np.median(latent))
+    rows = table.sort_values(orders[rng.integers(len(orders))], kind="stable").index
     return X.iloc[rows], latent[rows]
 
 
@@ -68,7 +82,12 @@ def simulate_series(rng: Generator, persistence: float) -> tuple[pd.DataFrame, A
     return name_columns(series[:, 1:]), series[:, 0]
 
 
-INDEPENDENT: dict[str, Simulator] = {"independent rows": simulate_independent, "sorted rows": simulate_sorted}
+INDEPENDENT: dict[str, Simulator] = {
+    "independent rows": simulate_independent,
+    "nonlinear signal": simulate_nonlinear,
+    "sorted by predictors": partial(simulate_sorted, orders=[["age"], ["kind"], ["kind", "age"], ["x0"]]),
+    "sorted by the target": partial(simulate_sorted, orders=[["latent"], ["label"], ["label", "x0"]]),
+}
 DEPENDENT: dict[str, Simulator] = {
     "visits with an id": partial(simulate_visits, layout="patient_id"),
     "visits with a code of another name": partial(simulate_visits, layout="code"),
@@ -77,7 +96,7 @@ DEPENDENT: dict[str, Simulator] = {
     "random walks": partial(simulate_series, persistence=1),
     "shuffled visits, no id": partial(simulate_visits, layout="shuffled"),
 }
-NOISE: dict[str, Simulator] = {"independent rows": partial(simulate_independent, strength=0), **DEPENDENT}
+NOISE: dict[str, Simulator] = {"independent noise": partial(simulate_independent, strength=0), **DEPENDENT}
 
 
 def draw_table(simulate: Simulator, seed: int, index: int) -> tuple[pd.DataFrame, Array | NDArray[np.intp]]:
@@ -88,58 +107,71 @@ def draw_table(simulate: Simulator, seed: int, index: int) -> tuple[pd.DataFrame
     return X, np.digitize(latent, np.quantile(latent, [1 / 3, 2 / 3] if index % 4 == 2 else [0.5]))
 
 
-def run_screen(X: pd.DataFrame, y: NDArray[np.number], task: str | None = None) -> tuple[str, str]:
-    """Return "question", "grouped" or "random", and the message."""
+def run_screen(
+    X: pd.DataFrame, y: NDArray[np.number], task: str | None = None
+) -> tuple[str, Screening | None]:
+    """Return a question, what the rows are grouped by, or "random", and the screening unless it was a question."""
     try:
-        ties = screen(X, y, task=task).ties
+        screening = screen(X, y, task=task)
     except ValueError as error:
-        if "--keep" not in str(error):
-            raise
-        return "question", str(error)
-    return "grouped" if ties.source else "random", " ".join(ties.notes) + " Confounded." * ties.is_confounded
+        if "--keep" in str(error):
+            return "question on a column", None
+        if "--rows" in str(error):
+            return "question on similar rows", None
+        raise
+    return screening.ties.source or "random", screening
 
 
-def run_advise(X: pd.DataFrame, y: NDArray[np.number], seed: int = 0) -> str:
-    """Return the posterior's verdict, or "question"."""
-    with tempfile.TemporaryDirectory() as directory:
-        X.assign(outcome=y).to_csv(path := Path(directory) / "table.csv", index=False)
-        try:
-            return advise(path, "outcome", model="posterior", seed=seed, out=directory).verdict
-        except ValueError as error:
-            if "--keep" not in str(error):
-                raise
-            return "question"
+def compute_verdict(screening: Screening, y: NDArray[np.number], model: str, seed: int = 0) -> str:
+    """Return the verdict of `advise`, without its final fits and its report."""
+    if screening.ties.is_confounded:
+        return "no evidence"
+    target = Target.encode(y)
+    types = {
+        "linear": (LinearClassifier, LinearRegressor),
+        "posterior": (PosteriorClassifier, PosteriorRegressor),
+    }
+    estimator = types[model][target.likelihood.task == "regression"]()
+    name, results = CrossValidation(
+        {model: estimator}, screening.features, target, screening.ties, seed
+    ).evaluate()
+    return decide_verdict(results, name, target, screening.ties)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["simulated", "real", "noise", "stability"])
-    parser.add_argument("--count", type=int, default=40, help="tables of each kind")
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("part", choices=["simulated", "noise", "real", "stability"])
+    parser.add_argument("--count", type=int, default=20, help="tables of each kind")
+    parser.add_argument("--kind", default="", help="only the kinds whose name contains this")
+    parser.add_argument("--model", choices=["linear", "posterior"], default="linear")
+    parser.add_argument("--seed", type=int, default=2)
     arguments = parser.parse_args()
     seed, indices = arguments.seed, range(arguments.count)
     match arguments.part:
-        case "simulated":
-            for name, simulate in (INDEPENDENT | DEPENDENT).items():
-                counts = Counter(run_screen(*draw_table(simulate, seed, index))[0] for index in indices)
-                print(name, dict(counts), flush=True)
+        case "simulated" | "noise":
+            kinds = INDEPENDENT if arguments.part == "simulated" else NOISE
+            for name in [name for name in kinds if arguments.kind in name]:
+                flags, verdicts = Counter[str](), Counter[str]()
+                for X, y in (draw_table(kinds[name], seed, index) for index in indices):
+                    flag, screening = run_screen(X, y)
+                    if "sorted" in name and flag != "random":
+                        rows = np.random.default_rng(seed).permutation(len(y))
+                        flag += ", also when shuffled" * (run_screen(X.iloc[rows], y[rows])[0] == flag)
+                    flags[flag] += 1
+                    if screening and kinds is NOISE:
+                        verdicts[compute_verdict(screening, y, arguments.model)] += 1
+                print(name, dict(flags), dict(verdicts), flush=True)
         case "real":
             for task in TASKS:
                 for name in list_real_tables(task).index:
-                    print(name, *run_screen(*read_real_table(name), task), sep=" | ", flush=True)
-        case "noise":
-            for name, simulate in NOISE.items():
-                print(
-                    name,
-                    dict(Counter(run_advise(*draw_table(simulate, seed, index)) for index in indices)),
-                    flush=True,
-                )
+                    print(name, run_screen(*read_real_table(name), task)[0], sep=" | ", flush=True)
         case "stability":
             for index in indices:
                 X, y = draw_table(partial(simulate_independent, strength=0.22), seed, index)
-                print(
-                    index, dict(Counter(run_advise(X, y, fold_seed) for fold_seed in range(10))), flush=True
+                runs = (
+                    compute_verdict(screen(X, y), y, arguments.model, fold_seed) for fold_seed in range(10)
                 )
+                print(index, dict(Counter(runs)), flush=True)
 
 
 if __name__ == "__main__":

@@ -176,6 +176,8 @@ def test_few_distinct_quantities_stay_categorical(read_csv):
         ([f"{i} Okt" for i in range(1, 30)], "3 Okt"),
         ([f'"(${i},528.41)"' if i % 2 else f"${i}.50" for i in range(1, 30)], -3528.41),
         ([f"({i}%)" if i % 2 else f"{i}%" for i in range(1, 30)], -0.03),
+        ([f"{i}.50-" if i % 2 else f"{i}.50" for i in range(1, 30)], -3.5),
+        (["1", "2", "2-", "3"] * 2, "2-"),
         (["042", "017", "0042", "0017"] * 2, "0042"),
         (["42", "17", "042", "017"] * 2, "042"),
         ([f"{i:02}" for i in range(1, 30)], 3),

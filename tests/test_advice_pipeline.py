@@ -20,11 +20,15 @@ from l2lab.advice.estimators.names import BASE_RATE, BOOSTING, L2_NETWORK, LINEA
 from l2lab.advice.model import UnfamiliarRowsWarning
 from l2lab.advice.notebook import hide_traceback, resolve_data_path
 from l2lab.advice.report.formatting import format_quantity
+from l2lab.advice.report.scores import OutOfFold, decide_verdict
+from l2lab.advice.screening.splitters import Grouping, Target
 
 
 @pytest.fixture
 def run_advise(tmp_path, monkeypatch):
-    monkeypatch.setattr("l2lab.advice.evaluation.MAX_REPEATS", 1)  # test_advice_evaluation.py tests the repeats
+    """The repeated folds and the search for a weight decay are slow, and have test files of their own."""
+    monkeypatch.setattr("l2lab.advice.evaluation.MAX_REPEATS", 1)
+    monkeypatch.setattr("l2lab.advice.report.regularization.estimate_lambda", lambda *_, **__: (0.1,))
 
     def run_advise(table, **settings):
         table.to_csv(tmp_path / "table.csv", index=False)
@@ -156,6 +160,7 @@ def test_concurrent_run_takes_the_next_directory_and_leaves_no_lock(
         "model.json",
         "report.html",
         "table",
+        "training-data.npz",
     ]
 
 
@@ -312,17 +317,28 @@ def test_rejects_unknown_option(option, capsys):
     assert "unrecognized arguments" in capsys.readouterr().err
 
 
-def test_report_snippets_are_complete_programs_with_the_networks_lambda(run_advise, patients):
-    advice = run_advise(patients)
-    page = BeautifulSoup((advice.folder / "report.html").read_text("utf-8"), "html.parser")
-    snippets = {block.find_previous("h3").text: block.text for block in page.select("pre.snippet")}
-    assert snippets == advice.build_snippets() and "nn.Linear(6, 4)" in snippets["PyTorch"]
-    namespace = {"X": np.random.default_rng(0).normal(size=(120, 6)), "y": advice.y}
-    exec(snippets["scikit-learn"], namespace)
-    model = namespace["model"]
-    assert model.solver == "lbfgs" and model.alpha == pytest.approx(
-        120 * np.prod(advice.l2_network.lambdas_) ** 0.5, rel=0.01
+def test_names_the_line_of_a_typo_in_the_target(run_advise, patients):
+    typo = np.where(patients.index == 7, 1000, 1)
+    advice = run_advise(patients.assign(outcome=typo * (patients.age + patients.index % 7)))
+    assert (
+        advice.verdict == "can predict"
+        and "typos on line 9 (" in str(advice)
+        and "R² is 0.99." in str(advice)
     )
+
+
+def test_better_density_with_worse_mean_is_no_evidence():
+    y = np.arange(20.0)
+    target, ties = Target.encode(y), Grouping(np.arange(20))
+    results = {
+        BASE_RATE: OutOfFold(2 + y / 100, y * 0 + y.mean()),
+        "good": OutOfFold(y * 0, y),
+        "bad": OutOfFold(y * 0, -y),
+    }
+    assert [decide_verdict(results, name, target, ties) for name in ("good", "bad")] == [
+        "can predict",
+        "no evidence",
+    ]
 
 
 def test_command_prints_only_data_warnings_as_notes(monkeypatch, capsys):

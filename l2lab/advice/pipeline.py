@@ -26,6 +26,7 @@ from l2lab.advice.io.tables import ColumnSelector, MissingCodes, OneOrMany, ensu
 from l2lab.advice.io.targets import check_target
 from l2lab.advice.model import Label, Preprocessor, save_model
 from l2lab.advice.report.advice import Advice
+from l2lab.advice.report.regularization import Regularization
 from l2lab.advice.screening import screen
 from l2lab.advice.screening.roles import assign_roles
 from l2lab.advice.screening.splitters import Target
@@ -167,14 +168,25 @@ def advise(
     effects_name = POSTERIOR if POSTERIOR in candidates else recommended
     groups = select_fit_groups(encoded, screening.ties.groups, np.arange(len(dataset.target)))
     l2_network = estimators[L2_NETWORK].set_params(n_jobs=-1)
+    used = replace(dataset, features=screening.features)
     with ignore_convergence_warnings():
         for name in {L2_NETWORK, recommended, effects_name}:
-            estimators[name].fit_dataset(replace(dataset, features=screening.features), groups)
+            estimators[name].fit_dataset(used, groups)
     models = [estimators[name].model_ for name in (recommended, effects_name)]
     if dataset.task == "binary":  # the classes stay sorted, so that `positive` changes no fit
         models = [replace(model, positive_index=model.classes.index(positive_class)) for model in models]
     advice = Advice(
-        file, settings, dataset, screening, results, recommended, models[0], models[1], l2_network, parent
+        file,
+        settings,
+        dataset,
+        screening,
+        results,
+        recommended,
+        model=models[0],
+        effects_model=models[1],
+        l2_network=l2_network,
+        regularization=Regularization.estimate(l2_network, used, groups, seed),
+        folder=parent,
     )
     directories = chain([parent] if out else [], generate_output_paths(parent, file))
     return next(filter(_try_writing, (replace(advice, folder=directory) for directory in directories)))
@@ -276,4 +288,5 @@ def _try_writing(advice: Advice) -> bool:
         with suppress(OSError):
             advice.folder.rmdir()
         raise
+    advice.regularization.save_data(advice.folder)
     return True

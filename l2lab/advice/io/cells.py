@@ -24,7 +24,8 @@ _UNAMBIGUOUS_NUMBER = re.compile(r"-?\d+(?:\.(?:\d\d?|\d{4,}))?")
 _NUMBER_WITH_UNIT = re.compile(
     r"(.*\d)(?! ?(?:[ap]\.?m\.?|\D{3,}\d{2,})$)( ?%| [^\W\d_]\S{0,9}|[^\W\d_]{2}\S{0,8}|[ghlms]| ?°[cf]?)"
 )
-_ACCOUNTING_NEGATIVE = re.compile(r"([$€£]?) ?\( ?([^()+-]+?) ?\)")
+# In parentheses, or with a trailing minus. That needs a decimal mark, since "2-" may be a grade.
+_ACCOUNTING_NEGATIVE = re.compile(r"([$€£]?) ?(?:\( ?([^()+-]+?) ?\)|(\d[\d.,]*[.,]\d+)-)")
 # A duration or a time of day, as spreadsheets, datetime and pandas write them.
 _CLOCK_TIME = re.compile(
     r"(?i)(?:(-?\d+) days?,? \+?)?(-?)(\d+):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?(?:\s?([ap])\.?m\.?)?"
@@ -59,7 +60,7 @@ def parse_quantity(cell: str) -> Quantity:
     if match := _CLOCK_TIME.fullmatch(cell):
         return _parse_clock_time(*match.groups(""))
     if match := _ACCOUNTING_NEGATIVE.fullmatch(cell):
-        cell = f"-{match[1]}{match[2]}"
+        cell = f"-{match[1]}{match[2] or match[3]}"
     text, unit = re.sub(r"^(-?)[$€£] ?| ?[$€£]$", r"\1", normalize_text(cell).replace("−", "-")), ""
     if match := _NUMBER_WITH_UNIT.fullmatch(text):
         text, unit = match[1], re.sub(r"(?<=\w{2})s$", "", match[2].strip())

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from statistics import geometric_mean
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,7 @@ from scipy.stats import binomtest
 from sklearn.calibration import calibration_curve
 
 from l2lab.advice.estimators.groups import compute_row_weights
-from l2lab.advice.estimators.l2 import L2Estimator
+from l2lab.advice.estimators.l2 import L2Estimator, L2Regressor
 from l2lab.advice.estimators.names import BASE_RATE
 from l2lab.advice.io.dataset import Dataset
 from l2lab.advice.io.tables import ensure_list
@@ -22,11 +21,18 @@ from l2lab.advice.model import Label, Model
 from l2lab.advice.report.commands import Settings, format_command
 from l2lab.advice.report.diagnostics import count_sentinel_values
 from l2lab.advice.report.effects import PartialDependence, compute_partial_dependence
+from l2lab.advice.report.regularization import Regularization
 from l2lab.advice.report.rendering import render_template
-from l2lab.advice.report.scores import COVERAGE_LEVELS, OutOfFold, measure_evidence, tabulate_scores
+from l2lab.advice.report.scores import (
+    COVERAGE_LEVELS,
+    OutOfFold,
+    Verdict,
+    compute_r2,
+    decide_verdict,
+    tabulate_scores,
+)
 from l2lab.advice.screening import Screening
 from l2lab.advice.screening.splitters import Target
-from l2lab.conventions import build_snippets
 
 
 class MissingCodeHint(NamedTuple):
@@ -59,6 +65,8 @@ class Advice:
         The posterior if it was fitted, since it gives credible bands, and otherwise `model`.
     l2_network : L2Classifier or L2Regressor
         The L2 network, fitted to all rows.
+    regularization : Regularization
+        For training one network yourself: AdamW's ``weight_decay``, and the L2 ``lambdas`` and ``shared_lambda``.
     folder : Path
         The output directory, with ``model.json`` and ``report.html``.
 
@@ -87,6 +95,7 @@ class Advice:
     model: Model
     effects_model: Model
     l2_network: L2Estimator
+    regularization: Regularization
     folder: Path
 
     @property
@@ -107,8 +116,7 @@ class Advice:
     @cached_property
     def scores(self) -> pd.DataFrame:
         """By model, the cross-validated loss and metrics, and a paired comparison with the saved model."""
-        target = Target.encode(self.y, self.task)
-        return tabulate_scores(self.results, self.recommended, target, self.screening.ties.groups)
+        return tabulate_scores(self.results, self.recommended, self._target, self.screening.ties.groups)
 
     @property
     def loss(self) -> float:
@@ -121,18 +129,11 @@ class Advice:
         return float(self.scores.loss[BASE_RATE])
 
     @property
-    def verdict(self) -> Literal["can predict", "may predict", "no evidence"]:
+    def verdict(self) -> Verdict:
         """Whether the model beats the base rate. "may predict" means that it does, but under a known leak."""
-        ties = self.screening.ties
-        # A density can gain through its noise alone, while users get the mean.
-        has_worse_mean = self.task == "regression" and self.scores["R²"][self.recommended] <= 0
-        if (
-            ties.is_confounded
-            or has_worse_mean
-            or measure_evidence(self.results, self.recommended, ties.groups) <= 0
-        ):
-            return "no evidence"
-        return "may predict" if ties.unresolved_leaks else "can predict"
+        return decide_verdict(
+            self.results, self.recommended, self._target, self.screening.ties, self._outlier_rows
+        )
 
     @property
     def used(self) -> list[str]:
@@ -165,14 +166,20 @@ class Advice:
         :meta private:
         """
         excluded = ", ".join(f"'{name}' ({reason})" for name, reason in self.screening.excluded.items())
-        notes = [*self.dataset.notes, *self.screening.ties.notes, *self.screening.cautions]
+        notes = [
+            *self.dataset.notes,
+            *self.screening.ties.notes,
+            *self.screening.cautions,
+            *self.describe_outliers(),
+        ]
         if hint := self.suggest_missing_codes():
             notes.append(
                 f"{hint.warning} If so, "
                 + (f"run: {hint.command}" if for_shell else f"set missing={hint.codes}")
             )
+        verdict = self.render("summary.txt").splitlines()
         return "\n".join(
-            [*self.render("summary.txt").splitlines(), f"Excluded: {excluded or 'nothing'}.", *notes]
+            [*verdict, self.regularization.summarize(), f"Excluded: {excluded or 'nothing'}.", *notes]
         )
 
     def count_errors(self, threshold: float = 0.5) -> tuple[int, int]:
@@ -291,17 +298,19 @@ class Advice:
             ),
         }
 
-    def build_snippets(self) -> dict[str, str]:
-        """Return code that trains the L2 network in other libraries, by library name.
+    def describe_outliers(self) -> list[str]:
+        """Return a warning about the rows that the models were not fitted to, if there are any.
 
         :meta private:
         """
-        lambdas, architecture = self.l2_network.lambdas_, self.l2_network.model_.ensemble.architecture
-        likelihood = "gaussian" if self.task == "regression" else architecture.likelihood.name
-        shared_lambda = float(f"{geometric_mean(lambdas):.3g}")
-        return build_snippets(
-            lambdas, architecture.sizes, architecture.activation, len(self.y), shared_lambda, likelihood
-        )
+        if not (rows := self._outlier_rows):
+            return []
+        listed = ", ".join(f"line {self.dataset.lines[row]} ({self.y[row]:.10g})" for row in rows[:8])
+        return [
+            f"Check '{self.y.name}' for typos on {listed}{', …' * (len(rows) > 8)}: no column explains a value so far "
+            "from the others. The models were fitted without such rows, but the scores count them. Without them R² is "
+            f"{compute_r2(self.results[self.recommended], self._target, rows):z.2f}."
+        ]
 
     def render(self, template_name: str) -> str:
         """Fill in a template.
@@ -309,6 +318,14 @@ class Advice:
         :meta private:
         """
         return render_template(template_name, advice=self, unit=self.dataset.units[str(self.y.name)])
+
+    @cached_property
+    def _target(self) -> Target:
+        return Target.encode(self.y, self.task)
+
+    @property
+    def _outlier_rows(self) -> list[int]:
+        return self.l2_network.outlier_rows_.tolist() if isinstance(self.l2_network, L2Regressor) else []
 
     def _get_class_indices(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """Return each row's actual class, and its most probable one."""

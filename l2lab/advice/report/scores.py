@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,10 @@ from sklearn.metrics import r2_score, roc_auc_score
 from l2lab.advice.estimators.groups import Groups, RowIndices
 from l2lab.advice.estimators.names import BASE_RATE, BOOSTING
 from l2lab.advice.screening.leakage import compute_standard_error
-from l2lab.advice.screening.splitters import Target
+from l2lab.advice.screening.splitters import Grouping, Target
 
 type Array = NDArray[np.float64]
+type Verdict = Literal["can predict", "may predict", "no evidence"]
 
 # In nats per row. A fraction of the loss would depend on the units of a regression's target.
 TIE_TOLERANCE = 0.005
@@ -50,6 +51,26 @@ def measure_evidence(results: Mapping[str, OutOfFold], name: str, groups: Groups
     """Return by how many cluster-robust standard errors the gain over the base rate passes a one-sided test at 5%."""
     gains = results[BASE_RATE].losses - results[name].losses
     return gains.mean() / max(compute_standard_error(gains, groups), 1e-12) - stats.t.ppf(0.95, groups.max())
+
+
+def decide_verdict(
+    results: Mapping[str, OutOfFold],
+    name: str,
+    target: Target,
+    ties: Grouping,
+    outlier_rows: Sequence[int] = (),
+) -> Verdict:
+    """A density can gain through its noise alone, while users get the mean. So that must beat a constant too."""
+    has_worse_mean = (
+        target.likelihood.task == "regression" and compute_r2(results[name], target, outlier_rows) <= 0
+    )
+    if ties.is_confounded or has_worse_mean or measure_evidence(results, name, ties.groups) <= 0:
+        return "no evidence"
+    return "may predict" if ties.unresolved_leaks else "can predict"
+
+
+def compute_r2(result: OutOfFold, target: Target, excluded_rows: Sequence[int]) -> float:
+    return float(r2_score(*np.delete([target.values, result.means], list(excluded_rows), axis=1)))
 
 
 def choose_model(results: Mapping[str, OutOfFold], groups: Groups) -> str:

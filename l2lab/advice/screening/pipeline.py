@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from l2lab.advice.estimators.groups import Groups
 from l2lab.advice.io.tables import OneOrMany, ensure_list
+from l2lab.advice.model.frames import convert_frame
 from l2lab.advice.screening.grouping import find_grouping
 from l2lab.advice.screening.roles import assign_roles, describe_strong_predictors
 from l2lab.advice.screening.splitters import Grouping, Target
@@ -41,7 +42,7 @@ def screen(
     Parameters
     ----------
     X : DataFrame of shape (rows, columns)
-        The features, in the order of the file.
+        The features, from pandas or polars, in the order of the file.
     y : array-like of shape (rows,)
         The target.
     keep : str or list of str, default=()
@@ -75,6 +76,7 @@ def screen(
     """
     if rows:
         check_choice("rows", rows, ("independent", "clustered"))
+    X = convert_frame(X)
     table = X.reset_index(drop=True)
     for name in table.select_dtypes("timedelta"):
         table[name] = table[name].dt.total_seconds()
