@@ -3,14 +3,18 @@
 import os
 import random
 import sys
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+import pandas as pd
+from bs4 import BeautifulSoup
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import logsumexp
 
-from l2lab import D1, conventions
+from l2lab import D1, advise, conventions
 from l2lab.distributions import standardized
 from l2lab.mlp.training import train
 
@@ -33,14 +37,14 @@ class Case(NamedTuple):
     tolerance: float
 
 
-def run_snippet(library: str, code: str, X: Array, y: Array) -> Layers:
+def run_snippet(library: str, code: str, X: ArrayLike | None, y: ArrayLike | None, seed: int = 0) -> Layers:
     """Execute `code` with a fixed seed, and return the parameters of the `model` that it fits."""
     os.environ.setdefault("KERAS_BACKEND", "jax")
     import torch
 
-    random.seed(0)  # Keras seeds its initializers from this generator
-    np.random.seed(0)  # noqa: NPY002
-    torch.manual_seed(0)
+    random.seed(seed)  # Keras seeds its initializers from this generator
+    np.random.seed(seed)  # noqa: NPY002
+    torch.manual_seed(seed)
     torch.set_num_threads(1)
     namespace: dict[str, Any] = {"X": X, "y": y}
     exec(code, namespace)
@@ -55,7 +59,7 @@ def run_snippet(library: str, code: str, X: Array, y: Array) -> Layers:
     return list(zip(arrays[::2], arrays[1::2], strict=True))
 
 
-def compute_objective(layers: Layers, X: Array, y: Array, case: Case) -> float:
+def compute_objective(layers: Layers, X: Array, y: NDArray[np.number], case: Case) -> float:
     """Return the mean loss, plus the penalty if the regularizer has one."""
     for weights, biases in layers[:-1]:
         X = (
@@ -99,7 +103,59 @@ def generate_cases(X: Array) -> Iterator[Case]:
             )
 
 
+def check_report_snippets(file: Path, target: str, output_directory: Path) -> None:
+    """Run each program of a generated report as pasted. Its training loss must be near that of scikit-learn's."""
+    advice = advise(file, target, model="linear", out=output_directory)
+    page = BeautifulSoup((advice.folder / "report.html").read_text("utf-8"), "html.parser")
+    regularization, losses = advice.regularization, {}
+    network, strengths = regularization.architecture, regularization.lambdas
+    for heading, block in zip(page.select("#weight-decay ~ h3"), page.select("pre.snippet"), strict=True):
+        library = heading.text.split()[0]
+        case = Case(
+            library,
+            block.text,
+            network.hidden,
+            network.activation,
+            network.likelihood.name,
+            "decay",
+            strengths,
+            0,
+        )
+        layers = run_snippet(library, block.text, None, None)
+        losses[heading.text] = compute_objective(
+            layers, regularization.inputs.astype(float), regularization.targets, case
+        )
+    print(
+        f"Training losses of the report's programs for {target!r}:",
+        {name: round(loss, 3) for name, loss in losses.items()},
+    )
+    np.testing.assert_allclose(list(losses.values()), losses["scikit-learn"], atol=0.1)
+
+
+def check_reports() -> None:
+    """A table with missing numbers and categories, whose indicators add inputs, for each kind of target."""
+    rng = np.random.default_rng(0)
+    size, noise = rng.standard_normal((2, 200))
+    features = {
+        "length": np.where(rng.random(200) < 0.1, np.nan, size),
+        "site": rng.choice(["north", "south", ""], 200),
+    }
+    number = size + 0.5 * noise
+    targets = {
+        "binary": number > 0,
+        "multiclass": np.array(list("abc"))[np.digitize(number, [-0.5, 0.5])],
+        "number": number,
+    }
+    with tempfile.TemporaryDirectory() as directory:
+        for name, target in targets.items():
+            pd.DataFrame(features | {name: target}).to_csv(
+                file := Path(directory, f"{name}.csv"), index=False
+            )
+            check_report_snippets(file, name, Path(directory, name))
+
+
 def main() -> None:
+    check_reports()
     # 210 rows leave a short last mini-batch, and unbalanced classes need trained biases.
     X_raw, y = D1.sample(600, seed=0)
     rows = np.concatenate([np.flatnonzero(y == 0)[:160], np.flatnonzero(y == 1)[:50]])

@@ -13,7 +13,8 @@ from l2lab.mlp.options import MAX_LAMBDA, TrainingOptions
 from l2lab.mlp.simd.lanes import Doubles
 
 # The constants were chosen on other tables and problems than those that notebook 11 scores on.
-L2_PRIOR_STD, WIDE_PRIOR_STD = 0.7, 1.5  # in steps. Only L2's centre is a fitted formula
+L2_PRIOR_STD, WIDE_PRIOR_STD = 0.8, 2.0  # in steps. The others' best strengths vary more than L2's
+L2_OVER_FORMULA = 2.0  # the centre of L2: cross-validation errs towards weak L2, which costs more than strong
 TOTAL_DECAY = 8.0  # the centre of AdamW's weight decay × learning rate × update count
 L1_OVER_L2, DROPOUT_ODDS = 0.2, 0.25  # the other centres
 MAX_DROPOUT = 0.99
@@ -48,17 +49,18 @@ def build_prior(
 ) -> StrengthPrior:
     """Return the prior of `options.regularizer` for inputs of this `shape`."""
     (row_count, feature_count), rate = shape, options.learning_rate
-    # Without a hidden layer the formula does not apply, and the centre is the λ of a unit Gaussian prior.
-    l2 = (
+    # Without a hidden layer the formula does not apply, and the λ of a unit Gaussian prior stands in.
+    formula = (
         FITTED.predict_lambdas(effective_count, feature_count, hidden, class_count)
         if hidden
         else [1 / effective_count]
     )
+    l2 = L2_OVER_FORMULA * np.array(formula)
     ones, max_decay = np.ones(len(l2)), 1 / rate  # at which one update erases the weights
     match options.regularizer, options.optimizer:
         case "l2", optimizer:
             prior = StrengthPrior(
-                np.array(l2), L2_PRIOR_STD, min(MAX_LAMBDA, max_decay if optimizer == "gd" else math.inf)
+                l2, L2_PRIOR_STD, min(MAX_LAMBDA, max_decay if optimizer == "gd" else math.inf)
             )
         case "decay", "gd":  # the same update as L2's
             prior = StrengthPrior(ones * geometric_mean(l2), L2_PRIOR_STD, max_decay)
@@ -67,7 +69,7 @@ def build_prior(
             mean_rate = rate / 2 if options.anneal else rate
             prior = StrengthPrior(ones * TOTAL_DECAY / (mean_rate * update_count), WIDE_PRIOR_STD, max_decay)
         case "l1", _:
-            prior = StrengthPrior(L1_OVER_L2 * np.array(l2), WIDE_PRIOR_STD, MAX_LAMBDA)
+            prior = StrengthPrior(L1_OVER_L2 * l2, WIDE_PRIOR_STD, MAX_LAMBDA)
         case _:
             return StrengthPrior(ones * DROPOUT_ODDS, WIDE_PRIOR_STD, MAX_DROPOUT, is_dropout=True)
     return replace(prior, centre=np.minimum(prior.centre, prior.max_strength))

@@ -199,12 +199,14 @@ class L2Regressor(L2Estimator, TableRegressor):
         After a search, the choices of the two rules.
     shared_lambda_ : float
         After a search, one λ for all layers: the geometric mean of `best_lambdas_`.
+    outlier_rows_ : ndarray of int
+        The indices of the training rows that were left out as gross errors, with an ``OutlierWarning``.
 
     Examples
     --------
     >>> from l2lab import L2Regressor, read_table
     >>> X, y = read_table("patients.csv", target="age")
     >>> model = L2Regressor(random_state=0).fit(X, y)
-    >>> model.predict(X).shape, len(model.lambdas_)
-    ((120,), 2)
+    >>> model.predict(X).shape, model.predict_interval(X).shape, model.predict_log_density(X, y).shape
+    ((120,), (120, 2), (120,))
     """
