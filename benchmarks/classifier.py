@@ -1,4 +1,4 @@
-"""Compare the classifiers with default CatBoost on two-class tables of your own, as `estimators` does."""
+"""Compare the posterior with its baselines on two-class tables of your own, as `estimators` does."""
 
 import argparse
 import warnings
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.estimators import score_tables
+from benchmarks.estimators import METHODS, SMALL_ROW_COUNT, score_tables
 from benchmarks.timing import limit_to_one_core, report_table
 from l2lab import read_table
 from l2lab.advice.model import UnfamiliarRowsWarning
@@ -26,7 +26,9 @@ def main() -> None:
         tables[Path(path).stem] = screen(X, y).features, pd.factorize(y, sort=True)[0]
     with limit_to_one_core():
         report_table(
-            score_tables(tables, "binary", arguments.splits), "classifier", "Log loss, and CPU seconds"
+            score_tables(tables, "binary", METHODS, SMALL_ROW_COUNT, arguments.splits),
+            "classifier",
+            "Log loss, and CPU seconds",
         )
 
 

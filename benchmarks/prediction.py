@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from catboost import CatBoostClassifier
 
-from benchmarks.estimators import SMALL_ROW_COUNT, build_models
+from benchmarks.estimators import SMALL_ROW_COUNT, build_model, fill_text
 from benchmarks.timing import limit_to_one_core, measure_seconds, report_table
 from l2lab.advice.model import UnfamiliarRowsWarning
 from l2lab.study.real_tables import list_real_tables, read_real_table
@@ -18,10 +18,10 @@ REPEATS = {1: 30, 50_000: 2}  # by the number of rows to predict
 
 def measure_table(name: str) -> dict[str, object]:
     (X, y), rng = read_real_table(name), np.random.default_rng(0)
-    training, models, seconds = rng.permutation(len(y))[:SMALL_ROW_COUNT], build_models(X, False, 0), {}
+    training, (text, filled), seconds = rng.permutation(len(y))[:SMALL_ROW_COUNT], fill_text(X), {}
     rows = {count: rng.integers(len(y), size=count) for count in REPEATS}
     for method in "posterior", "CatBoost":
-        model, features = models[method]
+        model, features = build_model(method, "binary", text, y, 0), X if method == "posterior" else filled
         model.fit(features.iloc[training], y[training])
         options = {"thread_count": 1} if isinstance(model, CatBoostClassifier) else {}
         for count, repeats in REPEATS.items():

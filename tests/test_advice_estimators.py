@@ -19,10 +19,8 @@ from l2lab import (
     PosteriorRegressor,
     load_model,
     parallel,
-    predict_lambda,
     save_model,
 )
-from l2lab.advice.estimators import l2, lambda_search
 from l2lab.advice.estimators.groups import (
     compute_row_weights,
     encode_groups,
@@ -74,43 +72,10 @@ def test_accepts_any_two_labels(patients, labels):
     assert model.predict(patients.iloc[:2, :3].assign(age=[20, 80])).tolist() == list(labels)
 
 
-def test_lambdas_from_search_formula_or_argument(patients):
-    searched = fit_classifier(patients, rule="1se")
-    results = searched.cv_results_.set_index("lambdas")
-    assert fit_classifier(patients, lambdas="formula").lambdas_ == predict_lambda(120, 6, (20,))
-    assert fit_classifier(patients, lambdas=(0.1, 0.2)).lambdas_ == (0.1, 0.2)
-    assert results.loss[[searched.best_lambdas_]].item() == results.loss.min()
-    assert (
-        results.loss[[searched.lambdas_]].item()
-        <= results.loss.min() + results.error[[searched.best_lambdas_]].item()
-    )
-    assert searched.lambdas_ == searched.lambdas_1se_ >= searched.best_lambdas_
-
-
-def test_one_standard_error_rule_stays_on_best_path():
-    losses = {"path": list("aaab"), "lambdas": [1, 2, 3, 4], "loss": [0.5, 0.54, 0.6, 0.51], "error": 0.05}
-    assert lambda_search.apply_one_standard_error_rule(pd.DataFrame(losses)) == 2
-
-
-@pytest.mark.parametrize("factor", [1e-4, 1e2])
-def test_search_extends_beyond_initial_range(patients, monkeypatch, factor):
-    def search_losses():
-        return fit_classifier(patients).cv_results_.query("path == 'per layer'").loss
-
-    expected = search_losses().min()
-    monkeypatch.setattr(l2, "predict_lambda", lambda *sizes: tuple(factor * np.array(predict_lambda(*sizes))))
-    assert len(actual := search_losses()) > 8 and actual.min() < expected + 0.02
-
-
 def test_noise_gives_base_rate_loss():
     rng = np.random.default_rng(0)
     X, y = rng.standard_normal((2100, 10)), rng.integers(0, 2, 2100)
     assert log_loss(y[100:], L2Classifier(random_state=0).fit(X[:100], y[:100]).predict_proba(X[100:])) < 0.72
-
-
-def test_search_is_capped_at_max_lambda():
-    X = np.random.default_rng(0).standard_normal((10, 300))
-    assert L2Classifier(random_state=0).fit(X, [0, 1] * 5).cv_results_.lambdas.map(max).max() == 10
 
 
 def make_visits(noise, patient_count=60):
@@ -234,15 +199,6 @@ def test_folds_keep_groups_and_hold_out_each_row_once(count):
     actual = make_stratified_folds(y, groups, 5, 0)
     assert not any(set(groups[a]) & set(groups[b]) for a, b in actual)
     assert sorted(np.concatenate([b for _, b in actual])) == list(range(2000))
-
-
-def test_scaling_is_fitted_inside_each_fold(patients, monkeypatch):
-    means, original_train = [], lambda_search.train
-    monkeypatch.setattr(
-        lambda_search, "train", lambda X, *a, **k: means.append(X[:, 0].mean()) or original_train(X, *a, **k)
-    )
-    fit_classifier(patients)
-    assert len(means) >= 5 and np.abs(means).max() < 1e-6
 
 
 def test_predicts_for_unseen_categories_and_outliers(patients):

@@ -8,13 +8,11 @@ from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
 from l2lab.advice import evaluation
-from l2lab.advice.estimators.linear import LinearClassifier, LinearRegressor, fit_noise
+from l2lab.advice.estimators.linear import LinearClassifier, LinearRegressor
 from l2lab.advice.estimators.names import BASE_RATE, BOOSTING, LINEAR, POSTERIOR, RIDGE
 from l2lab.advice.evaluation import CrossValidation
 from l2lab.advice.report.scores import OutOfFold, choose_model, measure_evidence, tabulate_scores
 from l2lab.advice.screening.splitters import Grouping, Target
-from l2lab.mlp.likelihoods import StudentT
-from l2lab.mlp.losses import DEGREES_OF_FREEDOM
 
 
 def simulate_results(posterior, linear, boosting=0.0, row_count=4000, copies=1):
@@ -38,9 +36,10 @@ def test_scores_match_scikit_learn_and_scipy():
     expected = [metrics.log_loss(y, p), metrics.roc_auc_score(y, p), np.mean((p > 0.5) == y)]
     assert actual[["loss", "AUC", "accuracy"]].tolist() == pytest.approx(expected)
     paired = stats.ttest_rel(results[LINEAR].losses, results[POSTERIOR].losses)
-    assert (actual.gap - actual.reach, actual.gap + actual.reach) == pytest.approx(
-        paired.confidence_interval()
-    )
+    assert (
+        actual.loss_difference - actual.ci_half_width,
+        actual.loss_difference + actual.ci_half_width,
+    ) == pytest.approx(paired.confidence_interval())
     t_statistic = stats.ttest_rel(results[BASE_RATE].losses, results[LINEAR].losses).statistic
     assert measure_evidence(results, LINEAR, groups) == pytest.approx(t_statistic - 1.645, abs=1e-3)
 
@@ -92,13 +91,6 @@ def test_regression_losses_are_densities_in_the_units_of_the_target():
     results = run_validation(X, y, {RIDGE: LinearRegressor(), BOOSTING: None})
     expected = [stats.norm(scale=1000 * std).entropy() for std in (10**0.5, 1, 1)]
     assert [result.losses.mean() for result in results.values()] == pytest.approx(expected, abs=0.2)
-
-
-def test_noise_fit_matches_scipy():
-    residuals = 2 + 3 * np.random.default_rng(0).standard_t(3, 300)
-    assert fit_noise(residuals, StudentT()) == pytest.approx(
-        stats.t.fit(residuals, fdf=DEGREES_OF_FREEDOM)[1:], rel=1e-3
-    )
 
 
 def test_multiclass_linear_model_matches_scikit_learn(monkeypatch):

@@ -164,3 +164,29 @@ def test_sweep_rows_are_cached_and_independent_of_n_jobs(tmp_path):
 def test_invalid_argument_is_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         sample_posterior(**{"X": X, "y": y, **SHORT} | arguments)
+
+
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
+def test_arviz_extracts_draws_and_ignores_rows_of_zero_weight():
+    import arviz
+
+    tree = sample_posterior(X, y, row_weights=np.arange(30) % 3 > 0, **SHORT).to_arviz()
+    assert arviz.extract(tree, group="log_likelihood").sizes == {"row": 20, "sample": 16 * 30}
+    assert arviz.loo(tree).n_data_points == 20 and tree.observed_data.row[:3].values.tolist() == [1, 2, 4]
+
+
+@pytest.mark.parametrize("tolerance", [1e-4, 0.2])
+def test_stopping_rule_diagnostics_and_warning_agree(tolerance, recwarn):
+    posterior = sample_posterior(X, y, max_steps=250, tolerance=tolerance, **SHORT)
+    is_converged = tolerance > 0.1
+    assert posterior.diagnostics.converged.filter(like="predictions").tolist() == [is_converged] * 2
+    assert [record.category for record in recwarn] == [ConvergenceWarning] * (not is_converged)
+    assert posterior.gradients // (16 * 50) == (11 if is_converged else 11 + 51 + 251)
+
+
+@pytest.mark.filterwarnings("ignore:the chains disagree")
+def test_initial_training_replaces_warmup():
+    inputs, targets = RegressionTeacher(5, 4, noise=0.1).sample(3000, 0)
+    options = {"likelihood": "gaussian", "warmup": 10, "draws": 4, "steps": 10}
+    cold, warm = (sample_posterior(inputs, targets, init_epochs=epochs, **options) for epochs in (0, 40))
+    assert np.median(warm.noise_stds) == pytest.approx(0.1, rel=0.2) and np.median(cold.noise_stds) > 0.2

@@ -417,7 +417,7 @@ class TableRegressor(RegressorMixin, TableEstimator):
 
 
 def _convert_numbers(y: NDArray[np.generic], row_count: int) -> NDArray[np.float64]:
-    """Return a regression's targets as floats: a Decimal's value, and a duration in hours as in X."""
+    """Return a regression's targets as floats: a Decimal's value, and a duration in seconds as in X."""
     if y.dtype.kind in "Om" and y.ndim == 1:
         y = np.array([_convert_number(value) for value in pd.Series(y)], object)
     return check_vector(y, "y", row_count)
@@ -425,7 +425,7 @@ def _convert_numbers(y: NDArray[np.generic], row_count: int) -> NDArray[np.float
 
 def _convert_number(value: object) -> object:
     if isinstance(value, timedelta):
-        return value / timedelta(hours=1)
+        return value / timedelta(seconds=1)
     return float(value) if isinstance(value, Decimal) else value
 
 

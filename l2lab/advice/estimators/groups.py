@@ -2,42 +2,19 @@
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+from numpy.typing import NDArray
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from l2lab.advice.io.columns import Values
+from l2lab.estimation.folds import Groups as Groups
+from l2lab.estimation.folds import encode_groups as encode_groups
+from l2lab.estimation.folds import group_identical_rows as group_identical_rows
+from l2lab.estimation.folds import merge_groups as merge_groups
 from l2lab.mlp.likelihoods import Bernoulli, Likelihood, Targets
 
 type Labels = NDArray[np.intp]  # each row's class index
-type Groups = NDArray[np.intp]  # each row's group index, from zero
 type RowIndices = NDArray[np.intp]
 type Fold = tuple[RowIndices, RowIndices]  # the training rows and the held-out rows
-
-
-def encode_groups(groups: ArrayLike | None, row_count: int) -> Groups:
-    """Return group indices. A row whose group is missing forms a group of its own."""
-    if groups is None:
-        return np.arange(row_count)
-    if np.shape(groups) != (row_count,):
-        raise ValueError(
-            f"groups needs one entry for each of {row_count} rows, not the shape {np.shape(groups)}"
-        )
-    indices = pd.factorize(pd.Series(groups))[0]
-    indices[indices < 0] = indices.max() + 1 + np.arange(np.sum(indices < 0))
-    return indices
-
-
-def merge_groups(first: Groups, second: Groups) -> Groups:
-    """Return the connected components of the rows that share a group in `first` or in `second`."""
-    row_count = len(first)
-    edges = coo_array((np.ones(row_count), (first, row_count + second)), shape=(2 * row_count, 2 * row_count))
-    return pd.factorize(connected_components(edges, directed=False)[1][first])[0]
-
-
-def group_identical_rows(values: Values) -> Groups:
-    return pd.factorize(np.array([row.tobytes() for row in values], object))[0]
 
 
 def are_duplicates_dependent(values: Values, weights: NDArray[np.float64] | None = None) -> bool:

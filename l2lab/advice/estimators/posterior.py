@@ -49,7 +49,7 @@ def choose_schedule(likelihood: Likelihood, row_count: int) -> Schedule:
     is_regression = likelihood.task == "regression"
     activation = "tanh" if is_regression else "relu"
     if row_count > MAX_SMALL_ROW_COUNT:
-        return Schedule((16, 16), activation, 15, 15, 50)
+        return Schedule((16, 16), activation, 10, 8, 14, init_epochs=40)
     if is_regression:
         return Schedule((20,), activation, 20, 25, 40)
     if likelihood.output_count > 2:

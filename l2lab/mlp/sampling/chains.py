@@ -61,7 +61,9 @@ class ChainGroup:
         for index in range(count + 1):
             if not np.isfinite(chains.squared_gradients).all():
                 raise ValueError("the gradient overflows: standardise X, or narrow the prior")
-            if self.prior_count == 1 and index in (count // 3, 2 * count // 3):
+            # A regression's loss is unbounded, so one chain that lags at the end could dominate the average.
+            is_last = index == count and self.architecture.likelihood.has_noise
+            if self.prior_count == 1 and (is_last or index in (count // 3, 2 * count // 3)):
                 self._replace_outliers()
             stiffnesses, acceptance = chains.totals[hmc.START_STIFFNESS], draws.statistics[0, hmc.ACCEPTANCE]
             adaptation.update(chains.squared_gradients, stiffnesses, acceptance, index, count)
