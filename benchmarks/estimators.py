@@ -30,7 +30,7 @@ from l2lab.study.real_tables import TASKS, list_real_tables, read_real_table
 
 type Tables = Mapping[str, tuple[pd.DataFrame, NDArray[np.number]]]
 type Row = dict[str, object]
-type Vector = NDArray[np.float64]
+type Vector = NDArray[np.number]
 METHODS = "posterior", "CatBoost", "linear", "random forest", "conformal CatBoost"
 TIMED_METHODS = METHODS[:2]
 SMALL_ROW_COUNT, LARGE_ROW_COUNT, TEST_ROW_COUNT = 500, 4000, 2000
@@ -84,7 +84,7 @@ def build_model(
         scorer = make_scorer(
             log_loss, greater_is_better=False, response_method="predict_proba", labels=np.unique(y)
         )
-        folds = KFold(3) if np.bincount(y).min() < 3 else 3
+        folds = KFold(3) if np.bincount(y.astype(int)).min() < 3 else 3
         model = GridSearchCV(
             LogisticRegression(solver="newton-cholesky"), {"alpha": ALPHAS}, scoring=scorer, cv=folds
         )

@@ -8,8 +8,9 @@ import pandas as pd
 
 from benchmarks.timing import report_table
 from l2lab import sample_posterior
-from l2lab.mlp.likelihoods import QuasiLikelihood
+from l2lab.mlp.likelihoods import Gaussian, QuasiLikelihood, StudentT
 from l2lab.mlp.sampling import ConvergenceWarning
+from l2lab.mlp.sampling.options import SamplingKeywords
 
 CASES = [(1.0, 100), (1.0, 1500), (1.0, 10_000), (1e-3, 1), (0.0, 1), (0.01, 100)]  # (noise, row weight)
 
@@ -23,8 +24,15 @@ def check_fit(seed: int) -> tuple[bool, bool]:
     X = rng.standard_normal((40, 2))
     y = 2 * X[:, 0] + noise * rng.standard_normal(len(X))
     y = (y - y.mean()) / y.std()
-    likelihood = ["gaussian", "student_t", QuasiLikelihood(y.min())][seed // len(CASES) % 3]
-    options = {"warmup": 20, "draws": 10, "steps": 40, "target_acceptance": 0.65, "per_input": True}
+    likelihoods = Gaussian(), StudentT(), QuasiLikelihood(y.min())
+    likelihood = likelihoods[seed // len(CASES) % len(likelihoods)]
+    options: SamplingKeywords = {
+        "warmup": 20,
+        "draws": 10,
+        "steps": 40,
+        "target_acceptance": 0.65,
+        "per_input": True,
+    }
     with warnings.catch_warnings(record=True, action="always", category=ConvergenceWarning) as records:
         posterior = sample_posterior(
             X,

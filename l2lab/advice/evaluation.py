@@ -70,7 +70,7 @@ class CrossValidation:
 
     @cached_property
     def support(self) -> Support | None:
-        """A regression's support, from all rows. The folds share it, since a point mass and a density do not compare."""
+        """A regression's support, from all rows. The folds share it, so that their densities are comparable."""
         if self.target.likelihood.task != "regression":
             return None
         columns, values = parse_features(self.X)

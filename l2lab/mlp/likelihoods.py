@@ -358,7 +358,7 @@ class QuasiLikelihood(Gaussian):
 
     @override
     def select_density_rows(self, y: Targets) -> NDArray[np.bool_]:
-        """Exclude the larger point mass, as a Tweedie's saddlepoint density does. Else fitting zeros would send σ to 0."""
+        """Exclude the larger point mass, as a Tweedie's saddlepoint density does. Fitting it would send σ to 0."""
         return ~max((y <= self.lower, y >= self.upper), key=np.count_nonzero)
 
     def _compute_roots(self, y: Targets) -> tuple[Doubles, Doubles]:

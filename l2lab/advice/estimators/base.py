@@ -185,12 +185,15 @@ class TableEstimator(BaseEstimator):
         if not self._is_posterior and weights.max() >= 2 and not are_duplicates_dependent(values, weights):
             counts = np.ceil(weights * min(1, MAX_EXPANDED_ROWS / weights.sum())).astype(int)
             rows, values, weights = (
-                array.repeat(counts, axis=0) for array in (rows, values, weights / counts)
+                rows.repeat(counts),
+                values.repeat(counts, axis=0),
+                (weights / counts).repeat(counts),
             )
         preprocessor = Preprocessor.fit(columns, values, for_posterior=self._is_posterior)
         inputs = preprocessor.transform(values)
         encoded = self._encode_targets(raw_targets, rows, weights, inputs)
-        rows, values, weights, inputs = (array[encoded.rows] for array in (rows, values, weights, inputs))
+        kept = encoded.rows
+        rows, values, weights, inputs = rows[kept], values[kept], weights[kept], inputs[kept]
         row_groups = group_duplicates(values, weights)
         if groups is not None:
             row_groups = merge_groups(_validate_groups(groups, len(table), rows, encoded), row_groups)
@@ -373,7 +376,7 @@ class TableRegressor(RegressorMixin, TableEstimator):
         self.outlier_rows_ = np.setdiff1d(rows, rows[kept])
         if len(self.outlier_rows_):
             entries = ", ".join(f"y[{row}] = {y[row]}" for row in self.outlier_rows_[:8])
-            message = f"left out {len(self.outlier_rows_)} row(s) that no column explains and that are far from all others"
+            message = f"left out {len(self.outlier_rows_)} extreme row(s) that no column explains"
             warnings.warn(
                 f"{message}: {entries}. Check for typos; outlier_rows_ has the indices",
                 OutlierWarning,

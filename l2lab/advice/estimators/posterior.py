@@ -73,7 +73,7 @@ class PosteriorEstimator(TableEstimator):
 
     @property
     def diagnostics_(self) -> pd.DataFrame:
-        """R-hat, effective sample size, MCSE and whether the stopping rule is met: of predictions and inferred scales."""
+        """R-hat, effective sample size, MCSE and whether the stopping rule is met, of predictions and scales."""
         check_is_fitted(self)
         return tabulate_convergence(*self._traces)  # on demand, since it can take longer than a small fit
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import expit
 
@@ -72,7 +73,7 @@ class NoiseModel:
         features = model._compute_features(held_out)
         position = model._locate_means(held_out.means) * np.isfinite(upper)
 
-        def fit_mass(is_at_bound: Vector, max_probability: Vector) -> list[float] | None:
+        def fit_mass(is_at_bound: NDArray[np.bool_], max_probability: Vector) -> list[float] | None:
             def compute_losses(logits: Vector, _: Vector) -> Vector:
                 probability = max_probability * _compute_fraction(logits)
                 return -np.log(np.where(is_at_bound, probability, 1 - probability))
@@ -84,10 +85,10 @@ class NoiseModel:
         )
         if not is_interior.any():
             return model
-        interior = Predictions(*(array[is_interior] for array in held_out))
+        interior = Predictions._make(array[is_interior] for array in held_out)
         base, values = model._predict_distribution(interior), model._locate(y[is_interior])
         variances, outlier_densities = (
-            model._scale_variances(interior, base),
+            model._scale_variances(interior),
             model._compute_outlier_density(y[is_interior]),
         )
 
@@ -150,13 +151,10 @@ class NoiseModel:
             _compute_fraction(features @ logit) if logit else 0.0
             for logit in (self.lower_logit, self.upper_logit)
         ]
-        distribution = PredictiveDistribution(
-            self.scale.support, means, means, self.shape, self.min_std, *fractions
-        )
-        variances = self._scale_variances(predictions, distribution)
-        return replace(distribution, std=_combine_stds(features @ self.log_std, variances))
+        stds = _combine_stds(features @ self.log_std, self._scale_variances(predictions))
+        return PredictiveDistribution(self.scale.support, means, stds, self.shape, self.min_std, *fractions)
 
-    def _scale_variances(self, predictions: Predictions, distribution: PredictiveDistribution) -> Vector:
+    def _scale_variances(self, predictions: Predictions) -> Vector:
         return predictions.variances * (self.scale.std / self._unit) ** 2
 
     def _compute_outlier_density(self, y: Vector) -> Vector:
@@ -185,7 +183,8 @@ def _fit_coefficients(
     with_shape: bool = False,
 ) -> tuple[list[float], Vector]:
     """Return the MAP coefficients and shape, for each row's `compute_losses(features @ coefficients, shape)`."""
-    centres, stds = (np.append(value, f(features[:, 1:], axis=0)) for value, f in [(0, np.mean), (1, np.std)])
+    centres, stds = features.mean(axis=0), features.std(axis=0)
+    centres[0], stds[0] = 0, 1  # of the constant
     # The absolute value of a binary input repeats it.
     is_binary = ((features == features.min(axis=0)) | (features == features.max(axis=0))).all(axis=0)
     is_used = (stds > 1e-9) & ~(is_binary & (np.arange(len(stds)) >= (len(stds) + MEAN_FEATURE_COUNT) // 2))

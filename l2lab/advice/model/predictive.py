@@ -64,29 +64,35 @@ class PredictiveDistribution:
     def compute_quantile(self, level: float) -> Vector:
         levels = (level - self.masses[0]) / (1 - sum(self.masses))  # within the interior
         inner = levels.clip(1e-12, 1 - 1e-12)
-        (weight, *first), (_, *second) = self._components
-        if self.support.lower is None:
-            cdf, ppf = (
-                (lambda a, b, y: special.ndtr((y - a) / b)),
-                (lambda a, b: a + b * special.ndtri(inner)),
-            )
-        elif self.support.upper is None:
-            cdf, ppf = (
-                (lambda a, b, y: special.gammainc(a, b * y)),
-                (lambda a, b: special.gammaincinv(a, inner) / b),
-            )
-        else:
-            cdf, ppf = special.betainc, (lambda a, b: special.betaincinv(a, b, inner))
+        (weight, a1, b1), (_, a2, b2) = self._components
 
-        def compute_excess(y: Vector, target: Vector, *parameters: Vector) -> Vector:
-            return weight * cdf(*parameters[:2], y) + (1 - weight) * cdf(*parameters[2:], y) - target
+        def compute_excess(
+            y: Vector, target: Vector, a1: Vector, b1: Vector, a2: Vector, b2: Vector
+        ) -> Vector:
+            return (
+                weight * self._compute_cdf(a1, b1, y) + (1 - weight) * self._compute_cdf(a2, b2, y) - target
+            )
 
         # A mixture's quantile lies between its components'. Where those coincide, the search has no bracket.
-        low, high = np.sort([ppf(*first), ppf(*second)], axis=0)
+        low, high = np.sort([self._invert_cdf(a1, b1, inner), self._invert_cdf(a2, b2, inner)], axis=0)
         roots = find_root(
-            compute_excess, (low, high), args=(inner, *first, *second), tolerances={"fatol": 1e-9}
+            compute_excess, (low, high), args=(inner, a1, b1, a2, b2), tolerances={"fatol": 1e-9}
         )
         return np.select([levels <= 0, levels >= 1, roots.success], [0, 1, roots.x], (low + high) / 2)
+
+    def _compute_cdf(self, a: Vector, b: Vector, y: Vector) -> Vector:
+        if self.support.lower is None:
+            return special.ndtr((y - a) / b)
+        return special.gammainc(a, b * y) if self.support.upper is None else special.betainc(a, b, y)
+
+    def _invert_cdf(self, a: Vector, b: Vector, levels: Vector) -> Vector:
+        if self.support.lower is None:
+            return a + b * special.ndtri(levels)
+        return (
+            special.gammaincinv(a, levels) / b
+            if self.support.upper is None
+            else special.betaincinv(a, b, levels)
+        )
 
     @cached_property
     def _components(self) -> list[tuple[float, Vector, Vector]]:

@@ -248,7 +248,7 @@ class Posterior:
 
     @cached_property
     def diagnostics(self) -> pd.DataFrame:
-        """R-hat, effective sample size, MCSE and whether the stopping rule is met: of predictions and inferred scales."""
+        """R-hat, effective sample size, MCSE and whether the stopping rule is met, of predictions and scales."""
         return tabulate_convergence(self.probe_draws, self.prediction_tolerance, self.inferred_scales)
 
     def to_arviz(self) -> xr.DataTree:
