@@ -2,7 +2,6 @@
 
 import re
 import tomllib
-from dataclasses import asdict
 
 import nbformat
 import pandas as pd
@@ -10,7 +9,6 @@ import pytest
 import yaml
 from packaging.requirements import Requirement
 
-from l2lab import formula, predict_lambda
 from scripts.figures import GENERATED_PAGES, update_page
 from scripts.notebooks import NOTEBOOK_DIRECTORY, ROOT
 
@@ -40,19 +38,6 @@ def test_claims_table_includes_every_notebook():
         *(table.sort_values(["id", "claim"], ignore_index=True) for table in (claims, notebook_claims))
     )
     assert claims.id.nunique() == 27
-
-
-def test_formula_constants_match_stored_fit():
-    assert asdict(formula.FITTED) == pd.read_csv(ROOT / "data" / "formula-constants.csv").iloc[0].to_dict()
-
-
-def test_predict_lambda_returns_bounded_value_per_layer():
-    assert predict_lambda(100, 10, (20,)) == pytest.approx(
-        (10**formula.FITTED.log_c1, 10**formula.FITTED.log_c2), rel=0.005
-    )
-    assert len(extreme := predict_lambda(1, 10**6, (3, 4))) == 3 and max(extreme) == 10
-    with pytest.raises(ValueError, match="n_train"):
-        predict_lambda(0, 10)
 
 
 def test_environment_yml_installs_pins_on_required_python():

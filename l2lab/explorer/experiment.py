@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss, mean_squared_error
 
 from l2lab.checks import check_choice, check_integer
 from l2lab.distributions import D1, D2, Distribution, Planar, Samples, standardized
-from l2lab.formula import predict_lambda
+from l2lab.formula import FITTED
 from l2lab.mlp.network import Network
 from l2lab.mlp.options import GRIDS
 from l2lab.mlp.sampling import Posterior, sample_posterior
@@ -125,7 +125,7 @@ def run_experiment(settings: Settings, on_progress: Callable[[float], object] = 
     step_count = epochs + LEAPFROG_STEP_COUNT * settings.posterior
     grid_lambdas = [(*settings.fixed, strength) if settings.fixed else strength for strength in grid]
     has_formula = settings.regularizer == "l2" and not is_regression
-    formula_lambdas = [predict_lambda(len(y), X.shape[1], hidden)] if has_formula else []
+    formula_lambdas = [FITTED.predict_lambdas(len(y), X.shape[1], hidden, 2)] if has_formula else []
     networks = train(
         X,
         y,
