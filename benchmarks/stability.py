@@ -25,13 +25,13 @@ def check_fit(seed: int) -> tuple[bool, bool]:
     y = 2 * X[:, 0] + noise * rng.standard_normal(len(X))
     y = (y - y.mean()) / y.std()
     likelihoods = Gaussian(), StudentT(), QuasiLikelihood(y.min())
-    likelihood = likelihoods[seed // len(CASES) % len(likelihoods)]
     options: SamplingKeywords = {
         "warmup": 20,
         "draws": 10,
         "steps": 40,
         "target_acceptance": 0.65,
         "per_input": True,
+        "likelihood": likelihoods[seed // len(CASES) % len(likelihoods)],
     }
     with warnings.catch_warnings(record=True, action="always", category=ConvergenceWarning) as records:
         posterior = sample_posterior(
@@ -40,7 +40,6 @@ def check_fit(seed: int) -> tuple[bool, bool]:
             (8,),
             row_weights=np.full(len(y), weight),
             seed=seed,
-            likelihood=likelihood,
             n_jobs=1,
             **options,
         )
