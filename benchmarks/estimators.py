@@ -1,6 +1,6 @@
 """Compare the posterior with default CatBoost, a linear model and a random forest, on the listed real tables.
 
-The table of a full run, results/benchmarks/catboost.csv, is the source of data/catboost.csv.
+On the large training sets only CatBoost is compared. The table of a full run, results/benchmarks/catboost.csv, is the source of data/catboost.csv.
 """
 
 import argparse
@@ -133,7 +133,9 @@ def score_split(
     test = [row for row in test[:TEST_ROW_COUNT] if task == "regression" or y[row] in set(y[training])]
     text, filled = fill_text(X)
     for method in methods:
-        if method == "conformal CatBoost" and (task, row_count) != ("regression", SMALL_ROW_COUNT):
+        if method not in TIMED_METHODS and row_count != SMALL_ROW_COUNT:
+            continue
+        if method == "conformal CatBoost" and task != "regression":
             continue
         model, features = (
             build_model(method, task, text, y[training], seed),

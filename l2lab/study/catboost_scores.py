@@ -19,7 +19,7 @@ def summarize_catboost(scores: pd.DataFrame, train_rows: int = 500) -> str:
         loss, seconds = (
             rows.pivot(index="table", columns="method", values=name) for name in ("loss", "seconds")
         )
-        for baseline in _BASELINES:
+        for baseline in [name for name in _BASELINES if name in loss]:
             name = {"linear": "ridge" if task == "regression" else "logistic regression"}.get(
                 baseline, baseline
             )

@@ -135,6 +135,7 @@ class PosteriorEstimator(TableEstimator):
         )
 
 
+@dataclass(eq=False, repr=False)
 class PosteriorClassifier(PosteriorEstimator, TableClassifier):
     """The posterior predictive of ReLU networks, with a λ inferred for each column.
 
@@ -194,6 +195,7 @@ class PosteriorClassifier(PosteriorEstimator, TableClassifier):
         return self.model_.predict_credible_interval(values, coverage)
 
 
+@dataclass(eq=False, repr=False)
 class PosteriorRegressor(PosteriorEstimator, TableRegressor):
     """The posterior mean of tanh networks, with predictive intervals that follow the target's bounds and noise.
 
