@@ -10,7 +10,6 @@ import pandas as pd
 from benchmarks.snippets import run_snippet
 from benchmarks.timing import (
     limit_to_one_core,
-    measure_epoch_seconds,
     measure_seconds,
     print_speedups,
     report_table,
@@ -20,8 +19,8 @@ from l2lab.conventions import build_adamw_snippets
 from l2lab.estimation import score_lambda_path
 from l2lab.mlp.simd.lanes import Doubles, Integers
 
-# Features, hidden layers, classes and batch size.
-SHAPES = [
+type Shape = tuple[int, tuple[int, ...], int, int]  # features, hidden layers, classes and batch size
+SHAPES: list[Shape] = [
     (10, (32,), 2, 32),
     (20, (64,), 2, 32),
     (64, (64,), 10, 32),
@@ -29,7 +28,7 @@ SHAPES = [
     (64, (256,), 10, 32),
     (40, (128, 128), 10, 64),
 ]
-ROW_COUNT, SEARCH_EPOCHS, FOLD_COUNT, LEARNING_RATE = 640, 50, 5, 0.003
+ROW_COUNT, EPOCHS, FOLD_COUNT, LEARNING_RATE = 640, 50, 5, 0.003
 DECAYS = np.geomspace(0.01, 30, 16)
 
 
@@ -74,63 +73,56 @@ def prepare_jax(X: Doubles, y: Integers, options: dict[str, Any], vectorize: boo
     return lambda epochs: np.asarray(fit_all(epochs))
 
 
-def measure_shape(
-    feature_count: int, hidden: tuple[int, ...], class_count: int, batch_size: int
-) -> dict[str, object]:
-    rng = np.random.default_rng(0)
+def prepare_problem(shape: Shape) -> tuple[Doubles, Integers, dict[str, Any]]:
+    """Return samples of this shape, and the arguments of `train`."""
+    (feature_count, hidden, class_count, batch_size), rng = shape, np.random.default_rng(0)
     X = rng.standard_normal((ROW_COUNT, feature_count))
     y = (X[:, :class_count] + rng.standard_normal((ROW_COUNT, class_count))).argmax(axis=1)
-    likelihood, output_count = ("bernoulli", 1) if class_count == 2 else ("categorical", class_count)
-    shared: dict[str, Any] = {
+    options = {
+        "hidden": hidden,
         "activation": "relu",
-        "likelihood": likelihood,
-        "learning_rate": LEARNING_RATE,
-        "batch_size": batch_size,
+        "likelihood": "bernoulli" if class_count == 2 else "categorical",
     }
-    options = shared | {"hidden": hidden, "regularizer": "decay", "optimizer": "adam", "n_jobs": 1}
+    schedule = {"learning_rate": LEARNING_RATE, "batch_size": batch_size, "epochs": EPOCHS}
+    return X, y, {**options, **schedule, "regularizer": "decay", "optimizer": "adam", "n_jobs": 1}
+
+
+def get_sizes(shape: Shape) -> tuple[int, ...]:
+    return shape[0], *shape[1], 1 if shape[2] == 2 else shape[2]
+
+
+def compare_with_jax(shape: Shape) -> dict[str, float]:
+    """Return the microseconds for one update of one network."""
+    X, y, options = prepare_problem(shape)
 
     def run_l2lab(epochs: int) -> list[float]:
-        return [
-            network.metrics["train_loss"][-1]
-            for network in train(X, y, lambdas=DECAYS, epochs=epochs, **options)
-        ]
+        networks = train(X, y, lambdas=DECAYS, **options | {"epochs": epochs})
+        return [network.metrics["train_loss"][-1] for network in networks]
 
-    runs = {
-        "l2lab": run_l2lab,
-        "vmap": prepare_jax(X, y, options, True),
-        "map": prepare_jax(X, y, options, False),
-    }
-    for name in "vmap", "map":  # the order of the rows differs
-        np.testing.assert_allclose(runs[name](2), run_l2lab(2), rtol=0.1)
-    epoch_seconds = measure_epoch_seconds(runs, 0.2)
+    runs = [run_l2lab, prepare_jax(X, y, options, True), prepare_jax(X, y, options, False)]
+    for run in runs[1:]:  # the order of the rows differs
+        np.testing.assert_allclose(run(2), run_l2lab(2), rtol=0.1)
+    seconds = np.min([[measure_seconds(partial(run, EPOCHS), 1) for run in runs] for _ in range(2)], axis=0)
+    ours, *theirs = 1e6 * seconds / (len(DECAYS) * EPOCHS * ROW_COUNT / options["batch_size"])
+    return {"l2lab µs": ours, "JAX µs": min(theirs), "over JAX": min(theirs) / ours}
 
-    search = partial(score_lambda_path, X, y, epochs=SEARCH_EPOCHS, **options)
-    training_count, search_seconds = FOLD_COUNT * len(search().lambdas), measure_seconds(search, 2)
-    # The trainings of the PyTorch loop all take the same time, so one of them is timed.
-    code = build_adamw_snippets(1.0, (feature_count, *hidden, output_count), epochs=SEARCH_EPOCHS, **shared)[
-        "PyTorch"
-    ]
+
+def compare_with_pytorch(shape: Shape) -> dict[str, float]:
+    """Return the seconds for the whole search. PyTorch's trainings all take the same time, so one is timed."""
+    X, y, options = prepare_problem(shape)
+    search = partial(score_lambda_path, X, y, **options)
+    training_count, ours = FOLD_COUNT * len(search().lambdas), measure_seconds(search, 2)
+    names = "activation", "likelihood", "learning_rate", "batch_size", "epochs"
+    code = build_adamw_snippets(1.0, get_sizes(shape), **{name: options[name] for name in names})["PyTorch"]
     rows = slice(ROW_COUNT // FOLD_COUNT, None)
-    pytorch_seconds = training_count * measure_seconds(
-        partial(run_snippet, "PyTorch", code, X[rows], y[rows])
-    )
-    step_count = len(DECAYS) * ROW_COUNT / batch_size
-    jax_seconds = min(epoch_seconds["vmap"], epoch_seconds["map"])
-    return {
-        "shape": "-".join(map(str, (feature_count, *hidden, output_count))),
-        "batch": batch_size,
-        "l2lab µs/update": 1e6 * epoch_seconds["l2lab"] / step_count,
-        "JAX µs/update": 1e6 * jax_seconds / step_count,
-        "over JAX": jax_seconds / epoch_seconds["l2lab"],
-        "search s": search_seconds,
-        "PyTorch s": pytorch_seconds,
-        "over PyTorch": pytorch_seconds / search_seconds,
-    }
+    theirs = training_count * measure_seconds(partial(run_snippet, "PyTorch", code, X[rows], y[rows]))
+    return {"l2lab s": ours, "PyTorch s": theirs, "over PyTorch": theirs / ours}
 
 
 def main() -> None:
     with limit_to_one_core():
-        table = pd.DataFrame([measure_shape(*shape) for shape in SHAPES])
+        table = pd.DataFrame([compare_with_jax(shape) | compare_with_pytorch(shape) for shape in SHAPES])
+    table.insert(0, "shape", ["-".join(map(str, get_sizes(shape))) for shape in SHAPES])
     report_table(table, "adamw", "Minibatch AdamW on one core")
     print_speedups("train, against JAX", table["over JAX"])
     print_speedups("estimate_lambda, against a PyTorch loop", table["over PyTorch"])
