@@ -108,6 +108,7 @@ def apply_one_standard_error_rule(path: LambdaPath) -> Lambdas:
     return max(tuple(path.lambdas[is_eligible][-1].tolist()), path.estimate)
 
 
+@dataclass(eq=False, repr=False)
 class L2Classifier(L2Estimator, TableClassifier):
     """The average of sixteen MLP classifiers, whose L2 strengths are chosen by cross-validation.
 
@@ -160,6 +161,7 @@ class L2Classifier(L2Estimator, TableClassifier):
     """
 
 
+@dataclass(eq=False, repr=False)
 class L2Regressor(L2Estimator, TableRegressor):
     """The average of sixteen MLP regressors, whose L2 strengths are chosen by cross-validation.
 
