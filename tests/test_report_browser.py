@@ -59,7 +59,9 @@ def test_report_fits_viewport_and_its_commands_run(patients, tmp_path, task):
                 path=notebooks.ROOT / "results" / "screenshots" / f"report-{task}-{width}.png", full_page=True
             )
             assert page.evaluate("document.documentElement.scrollWidth") <= width
-            assert page.eval_on_selector_all("#confusion", "all => all.every(table => table.offsetWidth < innerWidth - 30)")
+            assert page.eval_on_selector_all(
+                "#confusion", "all => all.every(table => table.offsetWidth < innerWidth - 30)"
+            )
             assert page.evaluate(FIND_BROKEN_NUMBERS) == []
             assert page.evaluate("document.querySelector('#predict').getBoundingClientRect().bottom") < height
         verdict, text = page.inner_text("#verdict"), page.inner_text("body")
