@@ -1,6 +1,7 @@
 """Compare the posterior with default CatBoost, a linear model and a random forest, on the listed real tables.
 
-On the large training sets only CatBoost is compared. The table of a full run, results/benchmarks/catboost.csv, is the source of data/catboost.csv.
+On the large training sets only CatBoost is compared.
+The table of a full run, results/benchmarks/catboost.csv, is the source of data/catboost.csv.
 """
 
 import argparse
