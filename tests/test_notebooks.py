@@ -18,6 +18,7 @@ TINY = {
     "cases": 8,
     "sizes": [30, 50, 60],
     "descent_widths": [2, 8],
+    "strict_factor": 1,
     "depths": [2, 3],
     "extra_inputs": [3],
     "variances": [0.5, 2.0],

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import product
 from os import PathLike
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
@@ -13,11 +14,17 @@ from l2lab import checks
 from l2lab.cache import get_cache_directory
 from l2lab.distributions import Distribution, count_features, get_name
 from l2lab.mlp.architecture import Architecture
+from l2lab.mlp.options import TrainingKeywords
+from l2lab.mlp.sampling.options import SamplingKeywords
 from l2lab.mlp.simd.lanes import LANES
 from l2lab.parallel import run_tasks
 from l2lab.study.columns import build_table
 from l2lab.study.methods import build_method
 from l2lab.study.plan import Cell, Plan
+
+
+class SweepKeywords(TrainingKeywords, SamplingKeywords, total=False):
+    """The options of either method."""
 
 
 def sweep(
@@ -36,7 +43,7 @@ def sweep(
     cache: str | PathLike[str] | None = None,
     n_jobs: int | None = -1,
     progress: bool = True,
-    **options: object,
+    **options: Unpack[SweepKeywords],
 ) -> pd.DataFrame:
     """Train a network for every sample count, shape, replicate and λ.
 
@@ -80,7 +87,7 @@ def sweep(
         The same.
     draws, converge, max_draws, warmup, steps, chains, target_acceptance : default as in `sample_posterior`
         For ``method="posterior"``.
-    bias_deviation, noise_std, per_input : default as in `sample_posterior`
+    bias_deviation, noise_std, per_input, tolerance, max_steps, init_epochs : default as in `sample_posterior`
         The same.
 
     Returns
