@@ -94,6 +94,7 @@ bench: setup ## Run the PyTorch and Keras snippets, and time l2lab beside JAX, C
 	$(BENCH) benchmarks.gradients
 	$(BENCH) benchmarks.engine
 	$(BENCH) benchmarks.engine --one --name one-network
+	$(BENCH) benchmarks.minimum
 	$(BENCH) benchmarks.estimation
 	$(BENCH) benchmarks.prediction
 	$(BENCH) benchmarks.regularizers
