@@ -82,6 +82,7 @@ def use_style() -> None:
     >>> plots.use_style()
     """
     plt.style.use(Path(__file__).with_name("l2lab.mplstyle"))
+    plt.rcParams["figure.hooks"] = ["l2lab.layout:use_rounded_layout"]
     pd.set_option("display.width", 200)
     pd.set_option("display.max_rows", 200, "display.max_columns", 50, "display.max_colwidth", 120)
 

@@ -85,6 +85,10 @@ def save_figure(figure: Figure, name: str) -> None:
     >>> Path("results/figures/example.pdf").exists()
     True
     """
+    if getattr(
+        figure.get_layout_engine(), "has_run", False
+    ):  # keep the layout that was shown, which is slow to solve
+        figure.set_layout_engine("none")
     for suffix, metadata in {"png": {}, "pdf": {"CreationDate": None}}.items():
         with write_atomically(get_output_directory() / "figures" / f"{name}.{suffix}") as path:
             figure.savefig(path, metadata=metadata)

@@ -92,7 +92,7 @@ def execute_notebook(
 
     `environment` overrides `build_environment`. Another thread can cancel the run by killing `kernel`.
     """
-    logging.getLogger("papermill").setLevel(logging.ERROR)
+    logging.getLogger("papermill").setLevel(logging.CRITICAL)  # every error is also raised
     kernel, variables = (
         kernel or create_kernel(),
         {**build_environment(output_directory), **(environment or {})},

@@ -15,7 +15,7 @@ PACKAGE_DIRECTORY = Path(l2lab.__file__).parent
 LAYERS = [
     *("__main__", "explorer", "advice"),
     *("advice.report", "advice.screening", "advice.estimators", "advice.model", "advice.io"),
-    *("claims", "plots", "results", "study", "conventions", "estimation", "formula"),
+    *("claims", "plots", "layout", "results", "study", "conventions", "estimation", "formula"),
     *("distributions", "mlp", "mlp.simd"),
     *("parallel", "cache", "fingerprint", "memory", "paths", "checks"),
 ]
