@@ -20,8 +20,8 @@ LOSS_CURVATURE = 0.1  # a typical value. The preconditioner adds each weight's Î
 
 
 def estimate_minimizer_bytes(architecture: Architecture) -> int:
-    """Return an upper bound on the memory of the states of sixteen networks, together and alone."""
-    padded_count = sum(rows * (2 * columns + LANES) for rows, columns in architecture.layer_shapes)
+    """Return an upper bound on the memory of the states of sixteen networks and of one."""
+    padded_count = sum(rows * (columns + columns // LANES + 1) for rows, columns in architecture.layer_shapes)
     return ALIGNMENT * (lbfgs.HISTORY + 2 * HISTORY_LENGTH) * padded_count
 
 
@@ -63,12 +63,13 @@ class Run:
             )
         ]
 
-    def copy_lane(self, source: Run, lane: int) -> None:
-        """Continue, in this run of one network, from `lane` of `source`."""
+    def copy_network(self, index: int, source: Run, source_index: int) -> None:
+        """Replace the state of this run's network `index` by that of network `source_index` in `source`."""
         for target, layer in zip(self.layers, source.layers, strict=True):
-            target[..., 0] = layer[..., lane]
-        self.scalars[:], self.state.losses[:] = source.scalars[:, [lane]], source.state.losses[lane]
-        self.iteration = source.iteration
+            target[..., index] = layer[..., source_index]
+        lanes = slice(index, index + self.samples_per_row)
+        self.scalars[:, lanes] = source.scalars[:, source_index, None]
+        self.state.losses[lanes] = source.state.losses[source_index]
 
     def advance(
         self, end: int, chunk_length: int, min_active: int, check_cancelled: Callable[[], object]
@@ -100,15 +101,15 @@ class Minimizer:
         min_lanes: int,
     ) -> None:
         self.architecture, self.lambdas, self.min_lanes = architecture, lambdas, min_lanes
-        self.together, self.alone = Run(workspace, samples, lambdas, settings), dict[int, Run]()
+        self.together = Run(workspace, samples, lambdas, settings)
 
     @cached_property
-    def _single_network(self) -> tuple[Workspace, Floats]:
-        """The workspace and the samples of the runs of one network, which take turns."""
+    def alone(self) -> Run:
+        """The run of one network, in which the networks take turns."""
         source = self.together.samples
         samples = pack_samples(source[:, : self.architecture.feature_count], 0, LANES)
         samples[:] = source
-        return Workspace(self.architecture, LANES), samples
+        return Run(Workspace(self.architecture, LANES), samples, self.lambdas[:1], self.together.settings)
 
     def advance(self, end: int, chunk_length: int, check_cancelled: Callable[[], object]) -> None:
         """Run up to iteration `end`, and leave the weights in the workspace."""
@@ -117,23 +118,20 @@ class Minimizer:
         if together.iteration > end:
             return
         for lane in np.flatnonzero(together.scalars[lbfgs.IS_ACTIVE]).tolist():
-            workspace, samples = self._single_network
-            for layer, strength in zip(workspace.lambdas, self.lambdas[lane], strict=True):
+            alone = self.alone
+            for layer, strength in zip(alone.workspace.lambdas, self.lambdas[lane], strict=True):
                 layer[:] = strength
-            if lane not in self.alone:
-                self.alone[lane] = Run(workspace, samples, self.lambdas[[lane]], together.settings)
-                self.alone[lane].copy_lane(together, lane)
-            (run := self.alone[lane]).advance(end, chunk_length * LANES, 1, check_cancelled)
-            for weights, layer in zip(together.workspace.weights, run.layers, strict=True):
-                weights[..., lane] = layer[lbfgs.POSITION, ..., 0]
+            alone.copy_network(0, together, lane)
+            alone.iteration = int(together.scalars[lbfgs.ITERATIONS, lane]) + 1
+            alone.advance(end, chunk_length * LANES, 1, check_cancelled)
+            together.copy_network(lane, alone, 0)
+        for weights, layer in zip(together.workspace.weights, together.layers, strict=True):
+            weights[...] = layer[lbfgs.POSITION]
 
     def get_progress(self) -> float:
         """Return the fraction of the networks that have converged."""
-        return float(self.get_status()[0].mean())
+        return float(self.together.scalars[lbfgs.HAS_CONVERGED].sum()) / LANES
 
     def get_status(self) -> Floats:
         """Return each network's HAS_CONVERGED and ITERATIONS, with shape (2, networks)."""
-        scalars = self.together.scalars[:, : len(self.lambdas)].copy()
-        for lane, run in self.alone.items():
-            scalars[:, lane] = run.scalars[:, 0]
-        return scalars[[lbfgs.HAS_CONVERGED, lbfgs.ITERATIONS]]
+        return self.together.scalars[[lbfgs.HAS_CONVERGED, lbfgs.ITERATIONS], : len(self.lambdas)]
