@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help setup figures clear-cache test lint unit-test notebook-test verify book lab advise predict browser-test bench pins
+.PHONY: help setup figures clear-cache test lint unit-test notebook-test verify verify-core book lab advise predict browser-test bench pins
 
 # VENV= selects the virtual environment's directory, and PYTHON= the interpreter that creates it. Without
 # VENV=, an active conda environment is used if it has the packages of environment.yml.
@@ -65,6 +65,12 @@ unit-test: setup ## Run the unit tests
 
 notebook-test: setup ## Run every notebook at a tiny size
 	$(PYTEST) tests/test_notebooks.py
+
+CORE := overview verification patterns nodes layers per-layer two-dimensions assumptions law training advise explorer template
+CORE += l2-is-a-prior 1-replication 2-law 3-bayes 4-use
+
+verify-core: setup ## Verify only the replication and the quick notebooks. CI runs this
+	$(PY) -m scripts.verify $(CORE)
 
 verify: setup ## Retrain without the cache, and compare every output, table and figure with the committed ones
 	$(PY) -m scripts.verify $(NOTEBOOK)

@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from l2lab.checks import Hidden, check_choice, check_lambdas, check_options
 from l2lab.mlp.architecture import Architecture
-from l2lab.mlp.diagnostics import compute_standard_error
 from l2lab.mlp.network import Metrics
 from l2lab.mlp.options import GRIDS, TrainingOptions
-from l2lab.mlp.prior import check_priors
 from l2lab.mlp.sampling import Sampler, SamplingOptions, estimate_sampling_bytes
+from l2lab.mlp.sampling.diagnostics import compute_standard_error
+from l2lab.mlp.sampling.prior import check_priors
 from l2lab.mlp.simd.lanes import LANES, Doubles
 from l2lab.mlp.training import ProgressCallback, Splits, estimate_training_bytes, train_lanes
 from l2lab.mlp.workspace import pack_samples
@@ -110,7 +110,7 @@ class PosteriorMethod:
                 losses.append(likelihood.compute_losses(y[None, indices], means))
                 accuracies.append(likelihood.predict_target(means) == y[indices])
             rows[f"{name}_loss"] = np.hstack(losses).mean(axis=1)
-            if not likelihood.is_regression:
+            if "accuracy" in likelihood.metric_names:
                 rows[f"{name}_accuracy"] = np.hstack(accuracies).mean(axis=1)
         if posterior.has_inferred_lambdas:
             rows |= _split_by_layer("inferred", np.median(group_by_prior(posterior.lambdas), axis=(0, 2)))
@@ -118,7 +118,7 @@ class PosteriorMethod:
             rows |= {"r_hat": r_hats.max(keepdims=True), "effective_size": sizes.min(keepdims=True)}
         if options.bias_deviation is None:
             rows["inferred_bias"] = np.median(group_by_prior(posterior.bias_deviations), axis=(0, 2))
-        if likelihood.is_regression and options.noise_std is None:
+        if likelihood.has_noise and options.noise_std is None:
             rows["inferred_noise"] = np.median(group_by_prior(posterior.noise_stds), axis=(0, 2))
         probe_draws = group_by_prior(posterior.probe_draws).swapaxes(0, 1)
         return rows | {

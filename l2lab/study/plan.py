@@ -73,8 +73,11 @@ class Plan:
         splits = draw_sweep_splits(self.distribution, sizes, cell.replicate, self.seed, self.standardize)
         targets = {f"the distribution's {name} y": y for name, (_, y) in splits.items()}
         likelihood = build_likelihood(self.method.options.likelihood, targets)
-        if self.standardize and likelihood.is_regression:
-            splits = {name: (X, standardized(y, splits["train"][1])) for name, (X, y) in splits.items()}
+        if self.standardize:
+            reference = splits["train"][1]
+            splits = {
+                name: (X, likelihood.standardize_targets(y, reference)) for name, (X, y) in splits.items()
+            }
         arguments = (
             splits,
             replace(cell.architecture, likelihood=likelihood),
