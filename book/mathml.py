@@ -14,6 +14,7 @@ TAG_PATTERN = re.compile(r"\\tag\{([^}]*)\}")
 PART_SEPARATOR = re.compile(
     r"\\qquad\b"
 )  # MathML has no line breaks, so each part is an element that can wrap
+BAR_PATTERN = re.compile(r'<mo(?![^>]*stretchy="true")[^>]*>(&#x02016;|&#x0007C;)')
 logger = logging.getLogger(__name__)
 
 
@@ -21,6 +22,8 @@ def convert_to_mathml(latex: str, display: str, node: nodes.Element) -> str:
     mathml = convert(latex, display=display)
     if command := re.search(r"\\[A-Za-z]+", mathml):  # latex2mathml passes an unknown command through as text
         logger.warning("an equation has the unknown command %s", command[0], location=node)
+    # A bar without \left or \right would be spaced as an infix operator, and Firefox would stretch it.
+    mathml = BAR_PATTERN.sub(r'<mo stretchy="false" lspace="0" rspace="0">\1', mathml)
     # MathML puts no space around a function's name, such as ln.
     return re.sub(r"<(mi|mo)>(?=[a-z]{2,}<)", r'<\1 class="function">', mathml)
 
