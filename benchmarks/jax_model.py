@@ -6,9 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from l2lab.mlp.sampling import prior
 from l2lab.mlp.architecture import Architecture
-from l2lab.mlp.sampling import SamplingOptions, build_sampler
+from l2lab.mlp.sampling import SamplingOptions, build_sampler, prior
 from l2lab.mlp.simd.lanes import Floats
 
 type Energy = Callable[[jax.Array], jax.Array]
