@@ -102,6 +102,8 @@ bench: setup ## Run the PyTorch and Keras snippets, and time l2lab beside JAX, C
 	$(BENCH) benchmarks.engine --one --name one-network
 	$(BENCH) benchmarks.minimum
 	$(BENCH) benchmarks.estimation
+	$(BENCH) benchmarks.transfer
+	$(BENCH) benchmarks.adamw
 	$(BENCH) benchmarks.prediction
 	$(BENCH) benchmarks.regularizers
 	$(BENCH) benchmarks.sampler

@@ -37,7 +37,7 @@ def prepare_jax(X: Doubles, y: Integers, options: dict[str, Any], vectorize: boo
     import jax
     import optax
 
-    (initial,) = train(X, y, **options | {"epochs": 0})
+    (initial,) = train(X, y, **dict[str, Any](options, epochs=0))
     inputs, labels = jax.device_put((X.astype(np.float32), y))
 
     def compute_loss(layers: Any, rows: Any) -> Any:
@@ -96,7 +96,7 @@ def compare_with_jax(shape: Shape) -> dict[str, float]:
     X, y, options = prepare_problem(shape)
 
     def run_l2lab(epochs: int) -> list[float]:
-        networks = train(X, y, lambdas=DECAYS, **options | {"epochs": epochs})
+        networks = train(X, y, lambdas=DECAYS, **dict[str, Any](options, epochs=epochs))
         return [network.metrics["train_loss"][-1] for network in networks]
 
     runs = [run_l2lab, prepare_jax(X, y, options, True), prepare_jax(X, y, options, False)]

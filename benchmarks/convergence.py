@@ -80,7 +80,8 @@ def compare_with_nuts(problem: Distribution) -> dict[str, object]:
 def main() -> None:
     with limit_to_one_core():
         run_l2lab(*draw_training_set(D1, 20), 0)  # compile
-        table = pd.DataFrame(map(compare_with_nuts, [D1, D2, Teacher(), Planar("moons", 0.2)]))
+        problems: list[Distribution] = [D1, D2, Teacher(), Planar("moons", 0.2)]
+        table = pd.DataFrame(map(compare_with_nuts, problems))
         report_table(table, "nuts", "Effective draws of the slower layer's log λ per second")
         rows = []
         for name in list_real_tables().index:

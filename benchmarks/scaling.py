@@ -125,7 +125,7 @@ def main() -> None:
             f"{'  peak memory':<58}{measure_peak_megabytes(large):6.1f} MB /{measure_peak_megabytes(small):6.1f} MB"
         )
     X = np.random.default_rng(0).standard_normal((10_000, 50))
-    y = X[:, 0] * X[:, 1] > X[:, 2]
+    y = (X[:, 0] * X[:, 1] > X[:, 2]).astype(int)
     for estimator_type, row_count in (
         (L2Classifier, 10_000),
         (PosteriorClassifier, 2500),

@@ -39,7 +39,8 @@ def measure_transfer(table: Table, row_count: int, width: int, likelihood: str) 
         code = build_adamw_snippets(decay, sizes, **options)[library]
         case = Case(library, code, (width,), "relu", likelihood, "decay", (decay, decay), TOLERANCE)
         losses = [
-            compute_objective(run_snippet(library, code, X, y, seed), X_test, y_test, case) for seed in SEEDS
+            compute_objective(run_snippet(library, code, X, y, seed), X_test.astype(float), y_test, case)
+            for seed in SEEDS
         ]
         return float(np.mean(losses))
 

@@ -91,7 +91,7 @@ class _CallHasher(pickle.Pickler):
             case cached_property():
                 return value.attrname, value.func
             case _ if type(value) is type(_hash_sources):  # `functools.cache`, which pickles as a name
-                return "memoized", value.__wrapped__  # type: ignore[attr-defined]
+                return "memoized", value.__wrapped__
             case PurePath():
                 raise UnhashableCallError(f"the content of {value} could change")
             case FunctionType() | type() | ModuleType():

@@ -6,7 +6,7 @@ from matplotlib.transforms import Bbox
 
 
 class RoundedLayout(ConstrainedLayoutEngine):
-    """Constrained layout, rounded. Its solver's last bits depend on memory addresses, and can move a line by a pixel."""
+    """Constrained layout, rounded. Its solver's last bits differ between runs, and can move a line by a pixel."""
 
     has_run = False
 

@@ -103,7 +103,8 @@ def execute_notebook(
         arguments.append("--InteractiveShellApp.reraise_ipython_extension_failures=True")
     kernel.start_kernel(cwd=str(NOTEBOOK_DIRECTORY), env=os.environ | variables, extra_arguments=arguments)
     client = kernel.client()
-    kernel.client = lambda: client  # nbclient does not close the client of a kernel that it has not started
+    # nbclient does not close the client of a kernel that it has not started, so it gets one that we can close.
+    vars(kernel)["client"] = lambda: client
     try:
         notebook = papermill.execute_notebook(
             path, None, overrides or None, kernel_name="python3", km=kernel, progress_bar=False

@@ -86,7 +86,9 @@ def test_proportion_stays_within_bounds(estimator_type, upper, has_ties):
     model = estimator_type(random_state=0).fit(X[TRAIN], y[TRAIN])
     intervals = model.predict_interval(X, 0.999)
     assert intervals.min() >= 0 and intervals.max() <= upper and model.score(X[TEST], y[TEST]) > 0.65
-    assert 0.86 < find_covered_rows(model, X[TEST], y[TEST]).mean() < 0.97  # an end on a point mass covers more
+    assert (
+        0.86 < find_covered_rows(model, X[TEST], y[TEST]).mean() < 0.97
+    )  # an end on a point mass covers more
 
 
 def test_trend_is_covered_or_warned_of():

@@ -103,7 +103,9 @@ def search_lambda_path(
             )
         report_progress(1.0)
         training_losses = [network.metrics["train_loss"][-1] for network in networks]
-        return np.where([network.diverged for network in networks], np.inf, [training_losses, losses])
+        return np.where(
+            [network.diverged for network in networks], np.inf, np.vstack([training_losses, losses])
+        )
 
     fold_weights = [weights[mask].sum() for mask in masks]
     scores: dict[int, Doubles] = {}  # by step, with shape (2, folds)

@@ -156,8 +156,8 @@ class ExplorerFigure:
             best_index, val_losses[best_index], "*", color="black", markersize=12, label="best λ", zorder=3
         )
         if diverged := np.flatnonzero(np.isnan(val_losses)).tolist():
-            style = {"color": "black", "transform": ax.get_xaxis_transform(), "label": "diverged"}
-            ax.plot(diverged, [0.95] * len(diverged), "x", **style)
+            transform = ax.get_xaxis_transform()
+            ax.plot(diverged, [0.95] * len(diverged), "kx", transform=transform, label="diverged")
         if network := experiment.formula_network:
             lambdas = np.take(network.lambdas, [-1] if experiment.settings.fixed else [0, -1])
             indices = np.interp(np.log(lambdas), np.log(grid[1:]), range(1, len(grid)))

@@ -31,11 +31,6 @@ class Likelihood(ABC):
     metric_names: ClassVar[tuple[str, ...]] = "loss", "accuracy"  # the keys of `compute_metrics`
 
     @property
-    def is_regression(self) -> bool:
-        """Replaced by `task`, `has_noise`, `metric_names` and `standardize_targets`. Delete once it is unused."""
-        return self.task == "regression"
-
-    @property
     def bounds(self) -> tuple[float, float]:
         """The support of a regression's target."""
         return -math.inf, math.inf

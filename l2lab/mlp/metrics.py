@@ -46,5 +46,5 @@ def assess_stability(metrics: Metrics, options: TrainingOptions, train_count: in
         change = abs(np.diff(split_losses, axis=1, prepend=np.inf)).max(axis=0)
     if options.optimizer == "gd" and not options.anneal and options.regularizer in ("l2", "l1"):
         # A run can oscillate between two points of equal loss. The first-order decrease of a step reveals that.
-        change = np.maximum(change, options.learning_rate * metrics["gradient_norm"] ** 2)
+        change = np.maximum(change, options.learning_rate * metrics["gradient_norm"].astype(float) ** 2)
     return {"diverged": ~is_stable, "settled": change <= SETTLED_TOLERANCE}

@@ -31,16 +31,16 @@ class ModelKeywords(TypedDict, total=False):
 
 
 class TrainingKeywords(ModelKeywords, total=False):
-    """`TrainingOptions` as keyword arguments, for editors and type checkers."""
+    """`TrainingOptions` as keyword arguments, for type checkers. The literals are for an editor to complete."""
 
     epochs: int
     learning_rate: float
     batch_size: int | None
-    optimizer: Literal["gd", "adam", "lbfgs"]
+    optimizer: Literal["gd", "adam", "lbfgs"] | str
     anneal: bool
     weight_variance: float
-    bias_start: Literal["fan_in", "zero", "unit"]
-    regularizer: Literal["l2", "l1", "decay", "dropout"]
+    bias_start: Literal["fan_in", "zero", "unit"] | str
+    regularizer: Literal["l2", "l1", "decay", "dropout"] | str
     l2: float
     bias_l2: float
 

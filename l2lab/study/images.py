@@ -20,7 +20,8 @@ def load_digits() -> Table:
     """
     from sklearn import datasets
 
-    return Table(*datasets.load_digits(return_X_y=True), "digits")
+    X, y = datasets.load_digits(return_X_y=True)
+    return Table(X, y, "digits")
 
 
 def load_mnist1d() -> Table:

@@ -78,7 +78,7 @@ def _parse_clock_time(
 ) -> Quantity:
     """Return seconds for h:mm:ss, and minutes for h:mm. The units keep 59:30 from passing beside 1:02:10."""
     hour_count = int(hours) % 12 + 12 * (meridiem in "pP") if meridiem else int(hours)
-    value = (-1 if sign else 1) * (1440 * int(days or 0) + 60 * hour_count + int(minutes))
+    value: float = (-1 if sign else 1) * (1440 * int(days or 0) + 60 * hour_count + int(minutes))
     value = 60 * value + float(sign + seconds.replace(",", ".")) if seconds else float(value)
     return Quantity(dict.fromkeys(".,", value), "s" if seconds else "min")
 

@@ -15,7 +15,7 @@ from l2lab.advice.model.preprocessing import OneHotFeature
 from l2lab.conventions import build_adamw_snippets, build_snippets
 from l2lab.estimation import estimate_lambda
 from l2lab.mlp.architecture import Architecture
-from l2lab.mlp.likelihoods import Gaussian
+from l2lab.mlp.likelihoods import Gaussian, Likelihood
 from l2lab.mlp.options import TrainingOptions
 
 DATA_FILE_NAME = "training-data.npz"
@@ -47,7 +47,8 @@ class Regularization:
         ):  # the other libraries have no link function, so the loss is quadratic
             numbers = target[rows].astype(float)
             scale = float(numbers.mean()), float(numbers.std())
-            targets, likelihood = (numbers - scale[0]) / scale[1], Gaussian()
+            targets = (numbers - scale[0]) / scale[1]
+            likelihood: Likelihood = Gaussian()
         else:
             targets, likelihood, scale = np.unique(target, return_inverse=True)[1], fitted.likelihood, None
         adamw = TrainingOptions(
