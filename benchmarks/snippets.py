@@ -32,7 +32,7 @@ class Case(NamedTuple):
     hidden: tuple[int, ...]
     activation: str
     likelihood: str
-    regularizer: Any  # one of REGULARIZERS
+    regularizer: str
     strengths: tuple[float, ...]
     tolerance: float
 

@@ -15,7 +15,7 @@ from l2lab.advice.model.preprocessing import OneHotFeature
 from l2lab.conventions import build_adamw_snippets, build_snippets
 from l2lab.estimation import estimate_lambda
 from l2lab.mlp.architecture import Architecture
-from l2lab.mlp.likelihoods import Gaussian, Likelihood, Likelihood
+from l2lab.mlp.likelihoods import Gaussian, Likelihood
 from l2lab.mlp.options import TrainingOptions
 
 DATA_FILE_NAME = "training-data.npz"
@@ -42,7 +42,6 @@ class Regularization:
         rows = np.delete(np.arange(len(target)), getattr(l2_network, "outlier_rows_", np.zeros(0, int)))
         inputs = model.preprocessor.transform(parse_features(dataset.features, dataset.schema)[1][rows])
         fitted = model.ensemble.architecture
-        likelihood: Likelihood
         if (
             dataset.task == "regression"
         ):  # the other libraries have no link function, so the loss is quadratic
