@@ -15,11 +15,12 @@ from l2lab.advice.estimators.base import (
     TableRegressor,
     TrainingData,
 )
-from l2lab.advice.estimators.groups import RowIndices
+from l2lab.advice.estimators.groups import RowIndices, count_min_groups_per_class
 from l2lab.checks import check_choice, check_hidden, check_lambdas
 from l2lab.estimation.search import LambdaPath, search_lambda_path
 from l2lab.formula import FITTED
 from l2lab.mlp.ensemble import Ensemble
+from l2lab.mlp.likelihoods import Bernoulli
 from l2lab.mlp.network import Network, stack_networks
 from l2lab.mlp.options import TrainingOptions
 from l2lab.mlp.simd.lanes import LANES
@@ -68,6 +69,13 @@ class L2Estimator(TableEstimator):
             lambdas = tuple(check_lambdas([self.lambdas], hidden)[0].tolist())
         elif self.lambdas != "formula":
             check_choice("lambdas, if it is a string,", self.lambdas, ("search", "formula"))
+            if (
+                isinstance(data.likelihood, Bernoulli)
+                and count_min_groups_per_class(targets, data.groups) < 2
+            ):
+                raise ValueError(
+                    "too few examples: one class has only 1 sample or group, and the folds need 2"
+                )
             path = search_lambda_path(
                 inputs, targets, hidden, options, data.groups, weights, self.cv, seed, self.n_jobs
             )

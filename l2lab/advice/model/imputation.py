@@ -19,6 +19,7 @@ from l2lab.mlp.simd.lanes import LANES, Doubles, Floats
 MAX_COLUMNS = 8  # the most relevant ones. A small effect is nearly linear, and then the mean is right
 GRID_SIZE, ROWS_PER_BIN = 13, 8
 MIN_GAIN = 0.005  # in the expected loss: for less, the mean stays
+MIN_RELATIVE_GAIN = 0.1  # the same, where a class is so rare that the whole loss is small
 
 
 def choose_imputed_values(
@@ -32,6 +33,7 @@ def choose_imputed_values(
         if isinstance(transform, PiecewiseLinearTransform) and transform.column in complete_columns
     }
     first_members = Ensemble(ensemble.architecture, ensemble.parameters[:1], min(ensemble.size, LANES))
+    is_classifier = ensemble.architecture.likelihood.task == "classification"
     order = np.random.default_rng(0).permutation(len(inputs))
     for index, transform in [numeric[column] for column in columns if column in numeric][:MAX_COLUMNS]:
         values = inputs[order, index].astype(float)
@@ -42,7 +44,8 @@ def choose_imputed_values(
         weights = np.maximum(np.bincount(bins)[bins[is_sampled]] / ROWS_PER_BIN, 1)
         score = partial(_score_candidates, inputs[order[is_sampled]], weights, index)
         losses = score(first_members, np.append(grid, transform.missing_value))
-        if losses.min() < losses[-1] - MIN_GAIN:
+        min_gain = min(MIN_GAIN, MIN_RELATIVE_GAIN * losses.min()) if is_classifier else MIN_GAIN
+        if losses.min() < losses[-1] - min_gain:
             fine_grid = grid[losses.argmin()] + step * np.linspace(-1, 1, GRID_SIZE)
             best = fine_grid[score(ensemble, fine_grid).argmin()]
             transforms[index] = replace(transform, missing_value=float(best))
