@@ -91,5 +91,5 @@ def test_verify_fails_when_penalty_is_doubled(tmp_path):
     assert (
         process.returncode
         and " failed" in process.stdout
-        and "data/template.csv is not what" in process.stdout
+        and "data/template.csv is not what" in process.stderr
     )

@@ -53,7 +53,10 @@ def test_overview_includes_claims_of_new_study(tmp_path):
     (tmp_path / "data" / "claims").mkdir(parents=True)
     claims.to_csv(tmp_path / "data" / "claims" / "mine.csv", index=False)
     output_path = execute_notebook(
-        NOTEBOOK_DIRECTORY / "00-overview.ipynb", tmp_path, {"studies": ["patterns", "mine"]}
+        NOTEBOOK_DIRECTORY / "00-overview.ipynb",
+        tmp_path,
+        {"studies": ["patterns", "mine"]},
+        {"L2LAB_INPUT": str(tmp_path)},
     )
     markdown = (
         find_cell(nbformat.read(output_path, 4), "summarize_claims(claims)").outputs[0].data["text/markdown"]
