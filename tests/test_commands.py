@@ -83,7 +83,7 @@ def test_verify_fails_when_penalty_is_doubled(tmp_path):
         shutil.copytree(notebooks.ROOT / directory, tmp_path / directory)
     (tmp_path / "data").mkdir()
     shutil.copy(notebooks.ROOT / "data" / "template.csv", tmp_path / "data")
-    with (tmp_path / "l2lab" / "mlp" / "training.py").open("a", encoding="utf-8") as module:
+    with (tmp_path / "l2lab" / "study" / "methods.py").open("a", encoding="utf-8") as module:
         module.write(DOUBLED_PENALTY)
     process = subprocess.run(
         [sys.executable, "-m", "scripts.verify", "template"], cwd=tmp_path, capture_output=True, text=True
