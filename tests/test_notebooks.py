@@ -31,6 +31,8 @@ TINY = {
     "class_counts": [2, 3],
     "noises": [0.5, 1.0],
 }
+# A run of L-BFGS that has not converged is censored, and this notebook needs some slopes.
+TINY_BY_NOTEBOOK = {"11-one-network": {"epochs": 150, "long_epochs": 150}}
 for_each_notebook = pytest.mark.parametrize("path", notebooks.find_notebooks([]), ids=lambda path: path.stem)
 
 
@@ -39,6 +41,7 @@ def test_notebook_runs_at_tiny_size(path, tmp_path):
     defaults = parameters.read_defaults(path)
     overrides = {name: value for name, value in TINY.items() if type(defaults.get(name)) is type(value)}
     overrides |= {name: 3 for name in defaults if name.endswith("_replicates")}
+    overrides |= TINY_BY_NOTEBOOK.get(path.stem, {})
     notebook = nbformat.read(notebooks.execute_notebook(path, tmp_path, overrides), as_version=4)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs)
