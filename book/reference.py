@@ -1,5 +1,7 @@
 """A Sphinx extension that links the package's names, wherever they stand as inline code, to their reference."""
 
+import re
+
 from docutils import nodes
 from sphinx import addnodes
 from sphinx.application import Sphinx
@@ -26,7 +28,16 @@ def skip_member(_app: Sphinx, _kind: str, _name: str, member: object, skip: bool
     return skip or not str(getattr(function, "__module__", "")).startswith("l2lab") or not callable(function)
 
 
+def remove_back_links(
+    app: Sphinx, page: str, template: str, context: dict[str, str], doctree: object
+) -> None:
+    """viewcode links a module's objects back under one prefix, which is wrong if only some of them are exported."""
+    if page.startswith("_modules/"):
+        context["body"] = re.sub(r'<a class="viewcode-back"[^>]*>[^<]*</a>', "", context["body"])
+
+
 def setup(app: Sphinx) -> ExtensionMetadata:
     app.connect("doctree-read", link_names)
+    app.connect("html-page-context", remove_back_links)
     app.connect("autodoc-skip-member", skip_member)
     return {"parallel_read_safe": True}
