@@ -163,16 +163,23 @@ def test_summary_groups_claims_and_excludes_calibration():
     assert format_claims(table).loc["A", "2"].tolist() == ["above 0", "−1 (−2 to −0.0001)", "not replicated"]
 
 
-def test_identical_optima_leave_the_grid_resolution_in_the_interval():
+@pytest.mark.parametrize("level_count", [1, 2])
+def test_identical_optima_leave_the_grid_resolution_in_the_interval(level_count):
     """Optima that round to the same point of a grid with step 2 have slopes of up to ±0.5 over a factor of four."""
     runs = pd.DataFrame(
-        {"replicate": replicate, "n_train": n, "hidden": "5", "lambda_1": 2.0**k, "val_loss": abs(k)}
+        {
+            "replicate": replicate,
+            "n_train": n,
+            "hidden": "5",
+            "lambda_1": 2.0**k,
+            "val_loss": abs(k - replicate % level_count),
+        }
         for replicate in range(9)
         for n in (10, 40)
         for k in range(-3, 4)
     )
     fit = power_law(best_lambda(runs), "n_train", face_value=True)
-    assert fit.slope == 0 and 0.4 < fit.high < 0.55
+    assert fit.slope == pytest.approx(0, abs=1e-12) and 0.4 < fit.high < 0.55
 
 
 def test_rounding_of_the_source_widens_the_replicated_range():

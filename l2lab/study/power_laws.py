@@ -127,8 +127,9 @@ def power_law(
 def _add_rounding_error(
     slope: Estimate, rows: pd.DataFrame, weights: FloatArray, grid_step: float
 ) -> Estimate:
-    """Where all replicates have the same λ*, resampling shows no error, but the optimum is anywhere within a step."""
-    is_unanimous = (rows.nunique() == 1).to_numpy()
+    """Where all replicates agree, resampling shows no error, but the optimum is anywhere within a step."""
+    has_one_slope = np.ptp(slope.deviations) < 1e-9  # as when each replicate has one λ* at every x
+    is_unanimous = (rows.nunique() == 1).to_numpy() | has_one_slope
     stds = weights * is_unanimous * np.log(grid_step) / np.sqrt(12)
     # Seeded by the slope, so that the errors of two fits do not cancel in their difference.
     rng = np.random.default_rng(round(1e4 * abs(slope.value)))
