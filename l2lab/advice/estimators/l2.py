@@ -71,7 +71,7 @@ class L2Estimator(TableEstimator):
             check_choice("lambdas, if it is a string,", self.lambdas, ("search", "formula"))
             if (
                 isinstance(data.likelihood, Bernoulli)
-                and count_min_groups_per_class(targets, data.groups) < 2
+                and count_min_groups_per_class(targets.astype(np.intp), data.groups) < 2
             ):
                 raise ValueError(
                     "too few examples: one class has only 1 sample or group, and the folds need 2"
